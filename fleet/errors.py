@@ -1,0 +1,30 @@
+"""The one error family. A traceback that is none of these is a bug."""
+
+
+class FleetError(Exception):
+    """Something the user can act on: a stable code, what happened and what to do next."""
+
+    exit_status = 2
+
+    def __init__(self, code: str, message: str, hint: str = "") -> None:
+        super().__init__(code, message, hint)
+        self.code = code
+        self.message = message
+        self.hint = hint
+
+    def __str__(self) -> str:
+        return f"{self.message} {self.hint}".strip()
+
+
+class InputError(FleetError):
+    """A file, argument or option cannot be used as given."""
+
+
+class HostError(FleetError):
+    """One host failed. In a campaign this becomes a failure row, and the other hosts go on."""
+
+    exit_status = 3
+
+
+class StoreError(FleetError):
+    """The dataset cannot be read or written."""

@@ -1,0 +1,85 @@
+"""The plain values that pass between planning, transports and campaigns."""
+
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+Row = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Restart:
+    """How to restart one host. Exactly one of `remote` and `local` is set."""
+
+    remote: str | None = None
+    local: str | None = None
+    resolve: str | None = None
+    accept_new_key: bool = False
+
+
+@dataclass(frozen=True)
+class Host:
+    """One machine. Fields left as None are decided by the user's SSH configuration or by a search."""
+
+    name: str
+    via: Literal["ssh", "local", "ray"] = "ssh"
+    # SSH: a name or address, by default `name`. Ray: one node, by default every GPU node.
+    address: str | None = None
+    port: int | None = None
+    user: str | None = None
+    identity_file: str | None = None
+    jump: str | None = None
+    groups: tuple[str, ...] = ()
+    python: str | None = None
+    work_dir: str | None = None
+    reboot: Restart | None = None
+    # The operator's own hardware, neither rented nor shared: patched kernels run nowhere else.
+    owned: bool = False
+    # A recording on the node that stands in for its GPUs; see fleet/agent/replay.py.
+    replay: str | None = None
+
+
+@dataclass(frozen=True)
+class Probe:
+    """What the controller knows of a probe: constants read from its source, which it never runs."""
+
+    name: str
+    table: str
+    needs: Literal["nothing", "cupy", "torch"]
+    options: dict[str, Any]
+    choices: dict[str, list[Any]] = field(default_factory=dict)
+    timeout: float = 120.0
+    # A user's own probe travels with the job; a built-in one is part of the agent.
+    source: str | None = None
+
+
+@dataclass(frozen=True)
+class ProbeStep:
+    """Run one probe `replicates` times on each GPU. `timeout` is one replicate's deadline in seconds."""
+
+    probe: Probe
+    replicates: int = 1
+    options: dict[str, Any] = field(default_factory=dict)
+    timeout: float = 120.0
+
+
+@dataclass(frozen=True)
+class RebootStep:
+    """Restart `batch` hosts at a time, and stop once more than `max_failures` have failed."""
+
+    batch: int = 1
+    timeout: float = 600.0
+    max_failures: int = 0
+
+
+@dataclass(frozen=True)
+class Job:
+    """Steps in order. A step's number in the dataset is its index here."""
+
+    name: str
+    steps: tuple[ProbeStep | RebootStep, ...]
+
+
+@dataclass(frozen=True)
+class Plan:
+    job: Job
+    hosts: tuple[Host, ...]

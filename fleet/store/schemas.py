@@ -1,0 +1,128 @@
+"""Each table's one explicit schema. Partition columns are listed here but live in the path."""
+
+from dataclasses import dataclass
+
+import pyarrow as pa
+
+FORMAT_VERSION = 1
+VERSION_KEY = b"fleet.format_version"
+
+TIME = pa.timestamp("us", tz="UTC")
+VECTOR = pa.list_(pa.float32())
+
+
+@dataclass(frozen=True)
+class Table:
+    schema: pa.Schema
+    partitions: tuple[str, ...]
+
+
+def _table(partitions: tuple[str, ...], **columns: pa.DataType) -> Table:
+    metadata = {VERSION_KEY: str(FORMAT_VERSION).encode()}
+    return Table(pa.schema(list(columns.items()), metadata=metadata), partitions)
+
+
+# The controller fills these in; a node has no say in them.
+PROVENANCE = {
+    "run_id": pa.string(),
+    "unit_id": pa.string(),
+    "step": pa.int32(),
+    "host": pa.string(),
+    "groups": pa.list_(pa.string()),
+    "measured_at": TIME,
+    "source": pa.string(),
+}
+
+_GPU = {
+    "boot": pa.string(),
+    "config_sha256": pa.string(),
+    "gpu_uuid": pa.string(),
+    "mig_slice": pa.bool_(),
+    "mig_parent": pa.string(),
+    "model": pa.string(),
+    "sm_count": pa.int32(),
+    "compute_capability": pa.string(),
+    "driver": pa.string(),
+    "compiler": pa.string(),
+    "runtime": pa.string(),
+    "protocol": pa.string(),
+    "condition": pa.string(),
+    "replicate": pa.int32(),
+    "allocation_shift": pa.int64(),
+    "gpu_seconds": pa.float64(),
+    "busy": pa.bool_(),
+    "throttled": pa.bool_(),
+    "temperature_c": pa.float32(),
+    "sm_clock_mhz": pa.float32(),
+    "max_sm_clock_mhz": pa.float32(),
+    "power_w": pa.float32(),
+}
+
+
+def _measurements(**columns: pa.DataType) -> Table:
+    return _table(("model", "run_id"), **PROVENANCE, **_GPU, **columns)
+
+
+TABLES: dict[str, Table] = {
+    "units": _table(
+        ("run_id",),
+        **PROVENANCE,
+        job=pa.string(),
+        probe=pa.string(),
+        gpu_uuid=pa.string(),
+        replicate=pa.int32(),
+        attempt=pa.int32(),
+        status=pa.string(),
+        error_code=pa.string(),
+        message=pa.string(),
+        hint=pa.string(),
+        diagnostics=pa.string(),
+        python=pa.string(),
+    ),
+    "hosts": _table(
+        ("run_id",),
+        **PROVENANCE,
+        boot=pa.string(),
+        fingerprint_sha256=pa.string(),
+        dmi_uuid=pa.string(),
+        gpus=pa.list_(pa.struct([(key, pa.string()) for key in ("model", "pci_id", "serial", "vbios")])),
+        cpu=pa.struct([("model", pa.string()), ("microcode", pa.string())]),
+        memory=pa.struct([("channels", pa.int32()), ("speed_mts", pa.int32()), ("ecc", pa.bool_())]),
+        bios=pa.struct([("version", pa.string()), ("resizable_bar", pa.bool_()), ("above_4g", pa.bool_())]),
+        numa=pa.string(),
+        driver=pa.string(),
+        cuda=pa.string(),
+        nccl=pa.string(),
+        unreadable=pa.list_(pa.string()),
+        machine_id=pa.string(),
+        hostname=pa.string(),
+        kernel=pa.string(),
+        python=pa.string(),
+    ),
+    "reboots": _table(
+        ("run_id",),
+        **PROVENANCE,
+        outcome=pa.string(),
+        boot_before=pa.string(),
+        boot_after=pa.string(),
+        host_key_before=pa.string(),
+        host_key_after=pa.string(),
+        address_before=pa.string(),
+        address_after=pa.string(),
+        seconds=pa.float64(),
+    ),
+    "fingerprints": _measurements(
+        epoch=pa.int32(),
+        channel=pa.string(),
+        values=VECTOR,
+        # P1 only, one for each value: (input << 32) | the sum's float32 bit pattern.
+        bins=pa.list_(pa.int64()),
+        load_seconds=pa.float32(),
+        load_peak_temperature_c=pa.float32(),
+        load_sm_clock_mhz=pa.float32(),
+        load_power_w=pa.float32(),
+        load_hit_limit=pa.bool_(),
+    ),
+    # A user's own probe: `data` is the row that it returned, as JSON.
+    "custom": _measurements(probe=pa.string(), data=pa.string()),
+}

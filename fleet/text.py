@@ -1,0 +1,36 @@
+"""Values as text that stays text."""
+
+import dataclasses
+import json
+import math
+from datetime import date
+from pathlib import PurePath
+from typing import Any
+
+
+def printable(text: object) -> str:
+    """One line that a terminal shows as it is: control and direction characters are spelled out."""
+    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in str(text))
+
+
+def plain(value: Any) -> Any:
+    """Dataclasses, arrays and times as JSON's own types. A number that is not finite becomes null."""
+    if dataclasses.is_dataclass(value) and not isinstance(value, type):
+        return {field.name: plain(getattr(value, field.name)) for field in dataclasses.fields(value)}
+    if isinstance(value, dict):
+        return {str(key): plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [plain(item) for item in value]
+    if isinstance(value, date):
+        return value.isoformat()
+    if isinstance(value, PurePath):
+        return str(value)
+    if hasattr(value, "tolist"):
+        return plain(value.tolist())
+    if isinstance(value, float) and not math.isfinite(value):
+        return None
+    return value
+
+
+def to_json(value: object, indent: int | None = None) -> str:
+    return json.dumps(plain(value), indent=indent)
