@@ -1,0 +1,143 @@
+"""What a report says, in a form that both the terminal and the page can show.
+
+All strings here are plain text: the renderers do the escaping. Charts appear on the page only.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+import numpy as np
+import pandas as pd
+
+from fleet.text import plain
+
+Numbers = Sequence[float] | np.ndarray
+NO_FIGURE = "n/a"
+
+
+@dataclass(frozen=True)
+class Finding:
+    """One sentence for the top of the report, under a one-word `topic` such as "swapped" or "failed"."""
+
+    level: Literal["alert", "warning", "info"]
+    topic: str
+    text: str
+
+
+@dataclass(frozen=True)
+class Note:
+    text: str
+
+
+@dataclass(frozen=True)
+class Table:
+    """Cells are shown with str(), and None as n/a. Put the rows that matter first: long tables are cut."""
+
+    title: str
+    columns: Sequence[str]
+    rows: Sequence[Sequence[object]]
+
+
+@dataclass(frozen=True)
+class Chart:
+    title: str
+    caption: str
+
+
+@dataclass(frozen=True)
+class HeatMap(Chart):
+    values: np.ndarray
+    rows: Sequence[str]
+    columns: Sequence[str]
+    unit: str
+    x_label: str = ""
+    signed: bool = False
+
+
+@dataclass(frozen=True)
+class Distributions(Chart):
+    """Overlaid histograms of named samples. `marks` are named vertical lines, such as thresholds."""
+
+    x_label: str
+    samples: dict[str, Numbers]
+    marks: dict[str, float] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Lines(Chart):
+    """Named (x, y) series; x may be datetime64. `marks` names the x at which to draw vertical lines."""
+
+    x_label: str
+    y_label: str
+    series: dict[str, tuple[Numbers, Numbers]]
+    marks: dict[str, Numbers] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class DetCurves(Chart):
+    """Named (false match rates, false non-match rates), as `Scores.det_points` gives them."""
+
+    curves: dict[str, tuple[Numbers, Numbers]]
+
+
+@dataclass(frozen=True)
+class Bars(Chart):
+    """One horizontal bar for each name. `marks` are named reference values."""
+
+    x_label: str
+    bars: dict[str, float]
+    marks: dict[str, float] = field(default_factory=dict)
+
+
+Block = Note | Table | Chart
+
+
+@dataclass(frozen=True)
+class Section:
+    title: str
+    blocks: Sequence[Block]
+
+
+@dataclass(frozen=True)
+class Report:
+    """`data` is the top level of the JSON document. `reason` says why there is nothing to report."""
+
+    title: str
+    data: dict[str, Any]
+    findings: Sequence[Finding] = ()
+    sections: Sequence[Section] = ()
+    reason: str | None = None
+
+    def to_dict(self) -> dict[str, Any]:
+        """The document that `--json` prints."""
+        return plain({"reason": self.reason, **self.data, "findings": list(self.findings)})
+
+    def frame(self, key: str = "groups") -> pd.DataFrame:
+        """One of the document's lists, with a row for each entry."""
+        return pd.DataFrame(plain(self.data[key]))
+
+
+def number(value: float | None, digits: int = 2) -> str:
+    return NO_FIGURE if value is None or not np.isfinite(value) else f"{value:.{digits}f}"
+
+
+def percent(share: float | None) -> str:
+    """Never rounds a few errors to 0% or 100%."""
+    if share is None or not np.isfinite(share):
+        return NO_FIGURE
+    digits = next((n for n in range(1, 7) if round(100 * share, n) not in (0, 100)), 0)
+    return f"{100 * share:.{digits}f}%"
+
+
+def tally(correct: int | None, total: int | None) -> str:
+    return f"{correct}/{total} ({percent(correct / total)})" if correct is not None and total else NO_FIGURE
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def listed(names: Sequence[object], most: int = 5) -> str:
+    shown = ", ".join(map(str, names[:most]))
+    return shown if len(names) <= most else f"{shown} and {len(names) - most:,} more"

@@ -1,0 +1,19 @@
+"""The kinds of report. A kind is a module of this package with `build(source: Source) -> Report`."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Kind:
+    """`table` holds the kind's measurements: it decides whether a report is of real or replayed rows."""
+
+    module: str
+    table: str = "fingerprints"
+
+
+# `fleet report all` shows them in this order.
+KINDS = {
+    "pooled": Kind("pooled"),
+    "temporal": Kind("temporal"),
+    "cross-model": Kind("cross_model"),
+}
