@@ -1,0 +1,103 @@
+"""A host's settings, from whichever format, checked and made into a Host."""
+
+import os.path
+import unicodedata
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from fleet.planning.endpoints import Settings, read_address, read_jump, read_port, read_user
+from fleet.planning.ranges import check_count
+from fleet.planning.values import Value, quoted
+from fleet.records import Host, Restart
+
+
+class Listed(NamedTuple):
+    """A host and where it was written."""
+
+    host: Host
+    place: Value
+
+
+def read_name(value: Value) -> str:
+    """Any text will do. Accents are composed, so that one name has one spelling."""
+    name = unicodedata.normalize("NFC", value.text())
+    if len(name) > 255 or any(unicodedata.category(char) == "Cs" for char in name):
+        raise value.expected("a UTF-8 name of at most 255 characters")
+    return name
+
+
+def read_groups(value: Value) -> tuple[str, ...]:
+    items = value.items()
+    if isinstance(value.content, str):
+        items = [Value(word, value.where) for word in value.content.split(",")]
+    return tuple(dict.fromkeys(map(read_name, items)))
+
+
+def _read_path(value: Value) -> str:
+    if any(unicodedata.category(char) == "Cc" for char in value.text()):
+        raise value.expected("a path on one line")
+    return value.text()
+
+
+def _read_key_file(value: Value) -> str:
+    # Absolute, so that a plan means the same when it is resumed from another folder.
+    return str(Path(os.path.expanduser(_read_path(value))).absolute())  # noqa: PTH111 (Path raises for ~nobody)
+
+
+def _read_restart(value: Value) -> Restart:
+    hint = (
+        'Write reboot: {remote: "sudo reboot"} for a command on the host, or {local: ...} for one run here.'
+    )
+    if not isinstance(value.content, dict):
+        raise value.expected("`remote` or `local`", hint)
+    entries = value.entries(("remote", "local", "resolve", "accept_new_key"))
+    if ("remote" in entries) == ("local" in entries):
+        raise value.error("bad-value", "a reboot needs exactly one of `remote` and `local`.", hint)
+    commands = {key: item.text() for key, item in entries.items() if key != "accept_new_key"}
+    return Restart(
+        **commands, accept_new_key="accept_new_key" in entries and entries["accept_new_key"].flag()
+    )
+
+
+READERS: dict[str, Callable[[Value], Any]] = {
+    "via": lambda value: value.choice(("ssh", "local", "ray")),
+    "address": read_address,
+    "port": read_port,
+    "user": read_user,
+    "identity_file": _read_key_file,
+    "jump": read_jump,
+    "groups": read_groups,
+    "python": _read_path,
+    "work_dir": _read_path,
+    "reboot": _read_restart,
+    "owned": Value.flag,
+    "replay": _read_path,
+}
+
+
+def read_settings(settings: Settings) -> dict[str, Any]:
+    """Fields of Host. An empty value means "not set"."""
+    return {key: READERS[key](value) for key, value in settings.items() if value.content is not None}
+
+
+def make_host(name: Value, settings: Settings) -> Listed:
+    host = Host(read_name(name), **read_settings(settings))
+    if host.via == "ssh" and host.address is None:
+        read_address(Value(host.name, name.where))
+    return Listed(host, name)
+
+
+def distinct(listed: Iterable[Listed]) -> list[Listed]:
+    """Results are stored by name, so a second host of the same name is an error."""
+    seen: dict[str, Listed] = {}
+    for entry in listed:
+        if first := seen.get(entry.host.name):
+            raise entry.place.error(
+                "duplicate",
+                f"the host {quoted(entry.host.name)} appears twice; the first is at {first.place.where}.",
+                "Remove one, or give each its own name.",
+            )
+        seen[entry.host.name] = entry
+        check_count(len(seen), entry.place)
+    return list(seen.values())

@@ -1,0 +1,89 @@
+"""What an `ssh` command line, as a provider shows it, says about reaching a host. It is never run."""
+
+import getopt
+import re
+import shlex
+
+from fleet.planning.endpoints import Settings, split_endpoint
+from fleet.planning.values import Value, quoted
+
+_OPTIONS = "46AaCfGgKkMNnqsTtVvXxYyB:b:c:D:E:e:F:I:i:J:L:l:m:O:o:P:p:Q:R:S:W:w:"
+_FLAGS = {"-p": "port", "-l": "user", "-i": "identity_file", "-J": "jump"}
+_KEYWORDS = {
+    "port": "port",
+    "user": "user",
+    "identityfile": "identity_file",
+    "proxyjump": "jump",
+    "hostname": "hostname",
+}
+
+
+def split_words(line: Value) -> list[str]:
+    """As a shell splits them: a # begins a comment only at the start of a word."""
+    lexer = shlex.shlex(line.text().replace("\N{NO-BREAK SPACE}", " "), posix=True)
+    lexer.whitespace_split, lexer.commenters = True, ""
+    text, words = lexer.instream.getvalue(), []  # type: ignore[attr-defined]
+    comment = re.compile(r"\s*#")
+    try:
+        while not comment.match(text, lexer.instream.tell()) and (word := lexer.get_token()) is not None:  # type: ignore[attr-defined]
+            words.append(word)
+    except ValueError as error:
+        raise line.error("bad-syntax", f"{str(error).lower()}.") from None
+    return words
+
+
+def read_ssh_arguments(words: list[str], place: Value) -> Settings:
+    """The settings in ssh's arguments. Forwarded ports, a remote command and the like are left out."""
+    try:
+        # ssh takes options on both sides of the destination, and the first value given wins.
+        before, rest = getopt.getopt(words, _OPTIONS)
+        after, _command = getopt.getopt(rest[1:], _OPTIONS)
+    except getopt.GetoptError as error:
+        raise place.error("bad-syntax", f"in the ssh arguments, {error}.") from None
+    if any(word[:1] in ("\N{EN DASH}", "\N{EM DASH}") for word in words):
+        raise place.error("bad-syntax", "an ssh option begins with a typographic dash.", "Type a plain -.")
+    destination = split_endpoint(Value(rest[0], place.where)) if rest else {}
+    settings = _read_options(after, place) | destination | _read_options(before, place)
+    if "hostname" in settings:
+        settings["address"] = settings.pop("hostname")
+    return settings
+
+
+def _read_options(options: list[tuple[str, str]], place: Value) -> Settings:
+    settings: Settings = {}
+    for flag, argument in options:
+        key = _FLAGS.get(flag)
+        if flag == "-F":
+            raise place.error(
+                "unsupported", "-F cannot be set for one host.", "Pass the file as --ssh-config."
+            )
+        if flag == "-o":
+            keyword, argument = [*re.split(r"\s*=\s*|\s+", argument.strip(), maxsplit=1), ""][:2]
+            key = _KEYWORDS.get(keyword.lower())
+            if keyword.lower() == "proxycommand":
+                key, argument = "jump", _as_jump(Value(argument, place.where))
+            else:
+                argument = argument.strip('"')
+        if key:
+            settings.setdefault(key, Value(argument, place.where))
+    return settings
+
+
+def _as_jump(proxy: Value) -> str:
+    """`ssh -W %h:%p bastion` is the older spelling of a jump host. Any other proxy is a program to run."""
+    words = split_words(proxy)
+    if len(words) == 1 and " " in words[0]:
+        words = split_words(Value(words[0], proxy.where))
+    if words == ["none"]:
+        return "none"
+    if words[:1] == ["ssh"] and any(re.fullmatch(r"(-q?W)?\[?%h\]?:%p", word) for word in words):
+        hop = {key: value.text() for key, value in read_ssh_arguments(words[1:], proxy).items()}
+        if "address" in hop and hop.keys() <= {"address", "user", "port"}:
+            address = f"[{hop['address']}]" if ":" in hop["address"] else hop["address"]
+            user = f"{hop['user']}@" if "user" in hop else ""
+            return user + address + (f":{hop['port']}" if "port" in hop else "")
+    raise proxy.error(
+        "unsupported",
+        f"a ProxyCommand that runs {quoted(''.join(words[:1]))} this way cannot be set in an inventory.",
+        "Move it to this host's entry in your SSH configuration, which fleet follows.",
+    )

@@ -1,0 +1,126 @@
+"""What a user wrote, and where.
+
+Every scalar stays text until its reader says what it must be, so a host called `no`, `010` or `12:30`
+keeps its name, and `"22"` is as good a port as `22`.
+"""
+
+import math
+import re
+from collections.abc import Collection
+from dataclasses import dataclass
+from difflib import get_close_matches
+from pathlib import Path
+
+from fleet.errors import InputError
+
+MAX_FILE_BYTES = 16 * 2**20
+_FLAGS = {
+    "true": True,
+    "yes": True,
+    "on": True,
+    "1": True,
+    "false": False,
+    "no": False,
+    "off": False,
+    "0": False,
+}
+
+
+@dataclass(frozen=True)
+class Value:
+    content: "str | list[Value] | dict[str, Value] | None"
+    where: str
+    tag: str | None = None
+
+    def error(self, code: str, message: str, hint: str = "") -> InputError:
+        return InputError(code, f"{self.where}: {message}", hint)
+
+    def expected(self, what: str, hint: str = "") -> InputError:
+        if isinstance(self.content, str):
+            found = quoted(self.content)
+        else:
+            found = {list: "a list", dict: "keys and values"}.get(type(self.content), "nothing")
+        return self.error("bad-value", f"expected {what}, found {found}.", hint)
+
+    def text(self) -> str:
+        if not isinstance(self.content, str) or not self.content.strip() or "\0" in self.content:
+            raise self.expected("text")
+        return self.content.strip()
+
+    def flag(self) -> bool:
+        word = self.content.strip().lower() if isinstance(self.content, str) else ""
+        if word not in _FLAGS:
+            raise self.expected("true or false")
+        return _FLAGS[word]
+
+    def number(self) -> float:
+        try:
+            number = float(self.text())
+        except (InputError, ValueError):
+            number = math.nan
+        if not math.isfinite(number):
+            raise self.expected("a number")
+        return number
+
+    def whole(self, least: int = -(2**63), most: int = 2**63 - 1) -> int:
+        digits = isinstance(self.content, str) and re.fullmatch(
+            r"\s*([+-]?\d{1,19})(\.0{1,2})?\s*", self.content
+        )
+        if not digits:
+            raise self.expected("a whole number")
+        if not least <= int(digits[1]) <= most:
+            raise self.expected(f"a whole number from {least} to {most}")
+        return int(digits[1])
+
+    def choice(self, valid: Collection[str]) -> str:
+        if (word := self.text()) not in valid:
+            raise self.error("bad-value", f"{quoted(word)} is not a choice here.", suggest(word, valid))
+        return word
+
+    def items(self) -> "list[Value]":
+        """A list, in which one value may stand for a list of one."""
+        if isinstance(self.content, dict):
+            raise self.expected("a list")
+        if isinstance(self.content, str):
+            return [self]
+        return self.content or []
+
+    def entries(self, valid: Collection[str] | None = None) -> "dict[str, Value]":
+        if isinstance(self.content, str | list):
+            raise self.expected("keys and values")
+        for key, value in (self.content or {}).items():
+            if valid is not None and key not in valid:
+                raise value.error("unknown-key", f"unknown key {quoted(key)}.", suggest(key, valid))
+        return self.content or {}
+
+
+def quoted(text: str) -> str:
+    return repr(text if len(text) <= 80 else text[:77] + "...")
+
+
+def suggest(word: str, valid: Collection[str]) -> str:
+    nearest = get_close_matches(word[:80].lower(), list(valid), n=1, cutoff=0.5)
+    guess = f"Did you mean {nearest[0]!r}? " if nearest else ""
+    listed = ", ".join(list(valid)[:20]) + (", ..." if len(valid) > 20 else "")
+    return f"{guess}Valid: {listed or 'none'}."
+
+
+def read_file(path: Path) -> str:
+    try:
+        with path.open(encoding="utf-8-sig") as file:
+            text = file.read(MAX_FILE_BYTES + 1)
+    except OSError as error:
+        raise InputError("unreadable-file", f"Cannot read {path}: {error.strerror}.") from None
+    except UnicodeDecodeError:
+        text = "\0"
+    if "\0" in text:
+        raise InputError("unreadable-file", f"{path} is not UTF-8 text.", "Save it as UTF-8.")
+    if len(text) > MAX_FILE_BYTES:
+        raise InputError("too-large", f"{path} is larger than {MAX_FILE_BYTES >> 20} MiB.")
+    return text
+
+
+def meaningful_lines(text: str, path: Path) -> list[Value]:
+    """The lines of a file that are neither blank nor comments."""
+    lines = enumerate(map(str.strip, text.split("\n")), 1)
+    return [Value(line, f"{path}, line {number}") for number, line in lines if line and line[0] not in "#;"]
