@@ -1,0 +1,40 @@
+"""From what the user gave as --dataset to its storage, keeping credentials out of sight."""
+
+import re
+from pathlib import Path
+from urllib.parse import parse_qsl, urlencode
+
+import pyarrow as pa
+from pyarrow import fs
+
+from fleet.errors import StoreError
+from fleet.store.local_storage import LocalStorage
+from fleet.store.storage import Storage
+
+_URI = re.compile(
+    r"(?P<scheme>[A-Za-z][\w+.-]*://)(?P<credentials>[^/@]*:.*@)?(?P<path>[^?]*)\??(?P<query>.*)", re.S
+)
+_PUBLIC_OPTIONS = ("endpoint_override", "region", "scheme")
+
+
+def open_storage(address: str | Path) -> Storage:
+    if address == "":
+        raise StoreError("bad-dataset", "The dataset's location is empty.", "Give a folder or a URI.")
+    uri = _URI.fullmatch(str(address))
+    if uri is None:
+        return LocalStorage(Path(address).expanduser().resolve())
+    options = urlencode([pair for pair in parse_qsl(uri["query"]) if pair[0] in _PUBLIC_OPTIONS], safe=":/")
+    location = f"{uri['scheme']}{uri['path'].rstrip('/')}?{options}".removesuffix("?")
+    try:
+        filesystem, root = fs.FileSystem.from_uri(str(address))
+    except (pa.ArrowException, OSError) as error:
+        # pyarrow quotes the URI, whole or in part.
+        cause = "pyarrow does not accept it" if uri["credentials"] else str(error).replace(uri[0], location)
+        raise StoreError(
+            "bad-dataset",
+            f"Cannot open {location}: {cause}.",
+            "Write s3://BUCKET/PATH, and percent-encode any credentials in it.",
+        ) from None
+    if isinstance(filesystem, fs.LocalFileSystem):
+        return LocalStorage(Path(root).resolve())
+    return Storage(filesystem, root, location)

@@ -1,0 +1,113 @@
+"""A dataset in a folder, where writes can be made durable and locks die with their process."""
+
+import ctypes
+import fcntl
+import os
+import shutil
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager
+from pathlib import Path
+
+from pyarrow import fs
+
+from fleet.store.storage import Storage, Writer
+
+_WRITE_LOCK = ".write.lock"
+_MAINTENANCE_LOCK = ".maintenance.lock"
+
+
+class LocalStorage(Storage):
+    def __init__(self, folder: Path) -> None:
+        super().__init__(fs.LocalFileSystem(), str(folder), str(folder))
+        self._folder = folder
+
+    def put(self, writers: Mapping[str, Writer]) -> None:
+        with self._locked(_WRITE_LOCK, fcntl.LOCK_SH):
+            super().put(writers)
+
+    def replace(self, old: Sequence[str], new: str, write: Writer) -> None:
+        """Swap the whole folder where the system can, so that no reader ever finds old and new together."""
+        target, stage = self._folder / new, self._temporary_name()
+        unfinished, finished = f"{stage}/{self._temporary_name()}", f"{stage}/{target.name}"
+        try:
+            (self._folder / stage).mkdir()
+            shutil.copymode(target.parent, self._folder / stage)
+            self._write(unfinished, write)
+            self._move(unfinished, finished)
+            with self._locked(_WRITE_LOCK, fcntl.LOCK_EX):
+                holds_only_old = set(target.parent.iterdir()) == {self._folder / path for path in old}
+                if holds_only_old and _exchange(self._folder / stage, target.parent):
+                    _sync(target.parent.parent)
+                    return
+            self._move(finished, new)
+            for relative in old:
+                self.remove(relative)
+        finally:
+            shutil.rmtree(self._folder / stage, ignore_errors=True)
+
+    def remove(self, relative: str) -> None:
+        (self._folder / relative).unlink(missing_ok=True)
+
+    def maintenance(self) -> AbstractContextManager[object]:
+        return self._locked(_MAINTENANCE_LOCK, fcntl.LOCK_EX)
+
+    def sweep(self) -> None:
+        with self._locked(_WRITE_LOCK, fcntl.LOCK_EX):
+            super().sweep()
+
+    def _write(self, relative: str, write: Writer) -> None:
+        with (self._folder / relative).open("wb") as file:
+            write(file)
+            file.flush()
+            os.fsync(file.fileno())
+
+    def _move(self, source: str, target: str) -> None:
+        path = self._folder / target
+        _make_folder(path.parent)
+        (self._folder / source).replace(path)
+        _sync(path.parent)
+
+    def _held(self, marker: str) -> AbstractContextManager[object]:
+        return self._locked(marker, fcntl.LOCK_EX)
+
+    def _is_alive(self, info: fs.FileInfo) -> bool:
+        if not info.is_file:
+            return False
+        try:
+            with Path(info.path).open("rb") as file:
+                fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+        except FileNotFoundError:
+            return False
+        except BlockingIOError:
+            return True
+        return False
+
+    @contextmanager
+    def _locked(self, name: str, mode: int) -> Iterator[None]:
+        _make_folder(self._folder)
+        with (self._folder / name).open("a+b") as file:
+            fcntl.flock(file, mode)
+            yield
+
+
+def _make_folder(folder: Path) -> None:
+    if not folder.is_dir():
+        _make_folder(folder.parent)
+        folder.mkdir(exist_ok=True)
+        _sync(folder.parent)
+
+
+def _sync(folder: Path) -> None:
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+def _exchange(first: Path, second: Path) -> bool:
+    """Swap two folders in one step. False where the system or the file system cannot."""
+    at_working_folder, rename_exchange = -100, 2
+    rename = getattr(ctypes.CDLL(None), "renameat2", None)
+    arguments = (at_working_folder, bytes(first), at_working_folder, bytes(second), rename_exchange)
+    return rename is not None and rename(*arguments) == 0

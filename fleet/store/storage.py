@@ -1,0 +1,131 @@
+"""Files under a dataset's root, on whatever pyarrow.fs reaches.
+
+Temporary files, markers and locks lie in the root and never in a table: Polars refuses a table's
+folder that holds anything but Parquet.
+"""
+
+import hashlib
+import secrets
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from typing import BinaryIO
+
+from pyarrow import fs
+
+Writer = Callable[[BinaryIO], object]
+
+# An object store cannot tell whether the process behind a file is alive.
+_ABANDONED_AFTER_SECONDS = 24 * 3600
+
+
+def _marker_prefix(run_id: str) -> str:
+    return f".writing-{hashlib.sha256(run_id.encode()).hexdigest()[:16]}-"
+
+
+class Storage:
+    """Paths are relative to the root. Faults are OSError."""
+
+    def __init__(self, filesystem: fs.FileSystem, root: str, location: str) -> None:
+        self.filesystem = filesystem
+        self.root = root.rstrip("/")
+        self.location = location
+
+    def path(self, relative: str) -> str:
+        return f"{self.root}/{relative}"
+
+    def exists(self) -> bool:
+        return self.filesystem.get_file_info(self.root).type == fs.FileType.Directory
+
+    def has(self, relative: str) -> bool:
+        return self.filesystem.get_file_info(self.path(relative)).type != fs.FileType.NotFound
+
+    def entries(self) -> list[fs.FileInfo]:
+        return self.filesystem.get_file_info(fs.FileSelector(self.root, allow_not_found=True))
+
+    def files(self, folder: str) -> dict[str, fs.FileInfo]:
+        """Every file below a folder, but for those that Parquet readers take as hidden."""
+        selector = fs.FileSelector(self.path(folder), allow_not_found=True, recursive=True)
+        found = {
+            info.path[len(self.root) + 1 :]: info
+            for info in self.filesystem.get_file_info(selector)
+            if info.is_file
+        }
+        return {path: found[path] for path in sorted(found) if "/." not in path and "/_" not in path}
+
+    def read(self, relative: str) -> bytes:
+        with self.filesystem.open_input_file(self.path(relative)) as file:
+            return file.read()
+
+    def put(self, writers: Mapping[str, Writer]) -> None:
+        """No file appears until all are written whole, so a full disk leaves nothing behind."""
+        staged = {relative: self._temporary_name() for relative in writers}
+        placed = []
+        try:
+            for relative, write in writers.items():
+                self._write(staged[relative], write)
+            for relative, temporary in staged.items():
+                self._move(temporary, relative)
+                placed.append(relative)
+        except BaseException:
+            for leftover in [*staged.values(), *placed]:
+                with suppress(OSError):
+                    self.remove(leftover)
+            raise
+
+    def replace(self, old: Sequence[str], new: str, write: Writer) -> None:
+        """Put one file in the place of several of the same folder."""
+        self.put({new: write})
+        for relative in old:
+            self.remove(relative)
+
+    def remove(self, relative: str) -> None:
+        with suppress(FileNotFoundError):
+            self.filesystem.delete_file(self.path(relative))
+
+    def maintenance(self) -> AbstractContextManager[object]:
+        """Lets one compaction, import or export run at a time, where the file system has locks."""
+        return nullcontext()
+
+    @contextmanager
+    def marking(self, run_id: str) -> Iterator[None]:
+        marker = _marker_prefix(run_id) + secrets.token_hex(4)
+        try:
+            with self._held(marker):
+                yield
+        finally:
+            with suppress(OSError):
+                self.remove(marker)
+
+    def is_marked(self, run_id: str) -> bool:
+        prefix = _marker_prefix(run_id)
+        return any(info.base_name.startswith(prefix) and self._is_alive(info) for info in self.entries())
+
+    def sweep(self) -> None:
+        """Remove what killed writers left."""
+        for info in self.entries():
+            if self._is_scratch(info.base_name) and not self._is_alive(info):
+                with suppress(FileNotFoundError):
+                    (self.filesystem.delete_file if info.is_file else self.filesystem.delete_dir)(info.path)
+
+    @staticmethod
+    def _temporary_name() -> str:
+        return f".fleet-{secrets.token_hex(8)}.tmp"
+
+    @staticmethod
+    def _is_scratch(name: str) -> bool:
+        return name.startswith(".writing-") or (name.startswith(".fleet-") and name.endswith(".tmp"))
+
+    def _write(self, relative: str, write: Writer) -> None:
+        with self.filesystem.open_output_stream(self.path(relative)) as stream:
+            write(stream)
+
+    def _move(self, source: str, target: str) -> None:
+        self.filesystem.move(self.path(source), self.path(target))
+
+    def _held(self, marker: str) -> AbstractContextManager[object]:
+        self._write(marker, lambda stream: None)
+        return nullcontext()
+
+    def _is_alive(self, info: fs.FileInfo) -> bool:
+        return time.time() - info.mtime.timestamp() < _ABANDONED_AFTER_SECONDS
