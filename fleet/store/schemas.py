@@ -63,6 +63,21 @@ def _measurements(**columns: pa.DataType) -> Table:
     return _table(("model", "run_id"), **PROVENANCE, **_GPU, **columns)
 
 
+# A torch workload's repeated output: `values` is one statistic of it, which `channel` names.
+_OUTPUT = {
+    "workload": pa.string(),
+    "deterministic": pa.bool_(),
+    "repeats": pa.int32(),
+    "output_sha256": pa.string(),
+    "nondeterministic_share": pa.float64(),
+    "distinct_median": pa.float32(),
+    "distinct_max": pa.int32(),
+    "seconds_per_repeat": pa.float64(),
+    "epoch": pa.int32(),
+    "channel": pa.string(),
+    "values": VECTOR,
+}
+
 TABLES: dict[str, Table] = {
     "units": _table(
         ("run_id",),
@@ -122,6 +137,30 @@ TABLES: dict[str, Table] = {
         load_sm_clock_mhz=pa.float32(),
         load_power_w=pa.float32(),
         load_hit_limit=pa.bool_(),
+    ),
+    "forgery": _measurements(
+        sweep=pa.string(),
+        blocks=pa.int32(),
+        threads=pa.int32(),
+        chain=pa.int32(),
+        delay=pa.int32(),
+        shared_bytes=pa.int32(),
+        counter_offset=pa.int32(),
+        launches=pa.int32(),
+        values=VECTOR,
+    ),
+    "passive": _measurements(**_OUTPUT),
+    "boundary": _measurements(**_OUTPUT),
+    "defence": _measurements(**_OUTPUT),
+    "block_ids": _measurements(
+        trial=pa.string(),
+        shared_load=pa.bool_(),
+        # One entry for each block: its first read, its second, and what R11 held between them.
+        before=pa.list_(pa.int64()),
+        after=pa.list_(pa.int64()),
+        r11=pa.list_(pa.int64()),
+        error=pa.string(),
+        gpu_healthy=pa.bool_(),
     ),
     # A user's own probe: `data` is the row that it returned, as JSON.
     "custom": _measurements(probe=pa.string(), data=pa.string()),
