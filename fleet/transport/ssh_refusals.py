@@ -1,0 +1,45 @@
+"""Logins that succeed but give no shell."""
+
+import re
+
+from fleet.errors import HostError
+
+QUOTED_CHARACTERS = 200
+USE_DIRECT_ADDRESS = "On RunPod, use the pod's direct TCP address and port, not the ssh.runpod.io proxy."
+
+
+def refusal_in(output: bytes) -> HostError | None:
+    """A refusal known by its words, so that there is no need to wait for the host to hang up."""
+    if b"Password change required" in output or b"required to change your password" in output:
+        return HostError(
+            "ssh-password-expired",
+            "The account's password must be changed before it can run commands.",
+            "Log in once with ssh and change it.",
+        )
+    if other := re.search(rb'Please login as the user "([\w.-]{1,32})"', output):
+        user = other[1].decode()
+        return HostError("ssh-wrong-user", f"The host wants the user {user} instead.", f"Log in as {user}.")
+    if b"support PTY" in output:
+        return _needs_terminal()
+    return None
+
+
+def no_shell(output: bytes) -> HostError:
+    """Why a login ended, whatever its exit status, without having run our command."""
+    if re.search(rb"(?i)\b(pty|tty|terminal)\b", output):
+        return _needs_terminal()
+    lines = output.decode(errors="replace").strip().splitlines()
+    said = f" It said: {lines[-1].strip()[:QUOTED_CHARACTERS]}" if lines else ""
+    return HostError(
+        "ssh-no-shell",
+        f"The login ended without running fleet's command.{said}",
+        f"The account needs a real shell and no forced command. {USE_DIRECT_ADDRESS}",
+    )
+
+
+def _needs_terminal() -> HostError:
+    return HostError(
+        "ssh-needs-terminal",
+        "This login offers only an interactive terminal, and runs no commands.",
+        USE_DIRECT_ADDRESS,
+    )
