@@ -4,7 +4,15 @@ from collections.abc import Iterator
 
 from fleet.planning.endpoints import Settings, split_endpoint
 from fleet.planning.ranges import expand, expand_beside
-from fleet.planning.settings import READERS, Listed, make_host, read_groups, read_name, read_settings
+from fleet.planning.settings import (
+    READERS,
+    Listed,
+    make_host,
+    read_groups,
+    read_name,
+    read_settings,
+    refuse_blanket_ownership,
+)
 from fleet.planning.targets import read_targets
 from fleet.planning.values import Value
 
@@ -35,16 +43,6 @@ def read_inventory(document: Value) -> Iterator[Listed]:
         for index, name in enumerate(names):
             settings = _unfold(own | {key: values[index] for key, values in paired.items()})
             yield make_host(Value(name, body.where), _inherit(settings, defaults, groups))
-
-
-def refuse_blanket_ownership(owned: Value | None) -> None:
-    """A rented host added later must not inherit permission to run patched kernels."""
-    if owned and owned.content is not None and owned.flag():
-        raise owned.error(
-            "bad-value",
-            "`owned` cannot be true for every host by default.",
-            "State it for each host that is your own hardware, or for a group that those hosts join.",
-        )
 
 
 def _shared(body: Value, valid: list[str]) -> Settings:

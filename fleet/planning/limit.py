@@ -20,7 +20,12 @@ def apply_limit(hosts: Sequence[Host], limit: str) -> tuple[Host, ...]:
     found: dict[str, list[set[str]]] = {"": [], "&": [], "!": []}
     for term in _terms(unicodedata.normalize("NFC", limit), members):
         sign = term[0] if term[0] in "&!" and term not in members else ""
-        found[sign].append(_matches(term.removeprefix(sign).strip(), members))
+        pattern = term.removeprefix(sign).strip()
+        # A mistyped exclusion would otherwise leave in the very host that it was meant to spare.
+        if not (names := _matches(pattern, members)):
+            message = f"--limit: {quoted(pattern)} matches no host or group."
+            raise InputError("no-hosts", message, suggest(pattern, members))
+        found[sign].append(names)
     chosen = set().union(*found[""]) if found[""] else members["all"]
     chosen = chosen.intersection(*found["&"]).difference(*found["!"])
     # An empty limit is usually an unset shell variable, and must not mean every host.
@@ -30,21 +35,13 @@ def apply_limit(hosts: Sequence[Host], limit: str) -> tuple[Host, ...]:
 
 
 def _terms(limit: str, members: dict[str, set[str]]) -> list[str]:
-    """Split at commas, and at colons too unless they are part of a name."""
-    terms = [limit]
-    for separator in ",:":
-        split = re.compile(rf"{separator}(?![^\[]*\])").split
-        terms = [
-            part.strip()
-            for term in terms
-            for part in ([term] if _is_whole(term, separator, members) else split(term))
-        ]
-    return [term for term in terms if term]
-
-
-def _is_whole(term: str, separator: str, members: dict[str, set[str]]) -> bool:
-    pattern = term.lstrip("&!")
-    return separator not in term or any(pattern == label or fnmatchcase(label, pattern) for label in members)
+    """Split at commas and at Ansible's colons, but for those inside a range or a name."""
+    terms: list[str] = []
+    for term in [limit] if limit in members else re.split(r",(?![^\[]*\])", limit):
+        pattern = term.strip().lstrip("&!")
+        whole = ":" not in pattern or _matches(pattern, members)
+        terms += [term] if whole else re.split(r":(?![^\[]*\])", term)
+    return [term.strip() for term in terms if term.strip()]
 
 
 def _matches(pattern: str, members: dict[str, set[str]]) -> set[str]:
@@ -56,9 +53,4 @@ def _matches(pattern: str, members: dict[str, set[str]]) -> set[str]:
             labels.add(name)
         elif "*" in name or "?" in name:
             labels.update(label for label in members if fnmatchcase(label, name))
-    # A mistyped exclusion would otherwise leave in the very host that it was meant to spare.
-    if not labels:
-        raise InputError(
-            "no-hosts", f"--limit: {quoted(pattern)} matches no host or group.", suggest(pattern, members)
-        )
     return set().union(*(members[label] for label in labels))

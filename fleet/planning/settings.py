@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from fleet.errors import InputError
 from fleet.planning.endpoints import Settings, read_address, read_jump, read_port, read_user
 from fleet.planning.ranges import check_count
 from fleet.planning.values import Value, quoted
@@ -17,6 +18,8 @@ class Listed(NamedTuple):
 
     host: Host
     place: Value
+    # Ansible lists all kinds of machines: one that fleet cannot use matters only if it is chosen.
+    problem: InputError | None = None
 
 
 def read_name(value: Value) -> str:
@@ -86,6 +89,16 @@ def make_host(name: Value, settings: Settings) -> Listed:
     if host.via == "ssh" and host.address is None:
         read_address(Value(host.name, name.where))
     return Listed(host, name)
+
+
+def refuse_blanket_ownership(owned: Value | None) -> None:
+    """A rented host added later must not inherit permission to run patched kernels."""
+    if owned and owned.content is not None and owned.flag():
+        raise owned.error(
+            "bad-value",
+            "`owned` cannot be true for every host by default.",
+            "State it for each host that is your own hardware, or for a group that those hosts join.",
+        )
 
 
 def distinct(listed: Iterable[Listed]) -> list[Listed]:

@@ -1,12 +1,15 @@
 """What an `ssh` command line, as a provider shows it, says about reaching a host. It is never run."""
 
 import getopt
+import io
 import re
 import shlex
 
 from fleet.planning.endpoints import Settings, split_endpoint
 from fleet.planning.values import Value, quoted
 
+MAX_LINE = 65_536
+_COMMENT = re.compile(r"\s*#")
 _OPTIONS = "46AaCfGgKkMNnqsTtVvXxYyB:b:c:D:E:e:F:I:i:J:L:l:m:O:o:P:p:Q:R:S:W:w:"
 _FLAGS = {"-p": "port", "-l": "user", "-i": "identity_file", "-J": "jump"}
 _KEYWORDS = {
@@ -20,12 +23,14 @@ _KEYWORDS = {
 
 def split_words(line: Value) -> list[str]:
     """As a shell splits them: a # begins a comment only at the start of a word."""
-    lexer = shlex.shlex(line.text().replace("\N{NO-BREAK SPACE}", " "), posix=True)
+    text = line.text().replace("\N{NO-BREAK SPACE}", " ")
+    if len(text) > MAX_LINE:
+        raise line.error("too-large", f"longer than {MAX_LINE:,} characters.")
+    stream, words = io.StringIO(text), []
+    lexer = shlex.shlex(stream, posix=True)
     lexer.whitespace_split, lexer.commenters = True, ""
-    text, words = lexer.instream.getvalue(), []  # type: ignore[attr-defined]
-    comment = re.compile(r"\s*#")
     try:
-        while not comment.match(text, lexer.instream.tell()) and (word := lexer.get_token()) is not None:  # type: ignore[attr-defined]
+        while not _COMMENT.match(text, stream.tell()) and (word := lexer.get_token()) is not None:
             words.append(word)
     except ValueError as error:
         raise line.error("bad-syntax", f"{str(error).lower()}.") from None
@@ -55,7 +60,7 @@ def _read_options(options: list[tuple[str, str]], place: Value) -> Settings:
         key = _FLAGS.get(flag)
         if flag == "-F":
             raise place.error(
-                "unsupported", "-F cannot be set for one host.", "Pass the file as --ssh-config."
+                "unsupported", "-F cannot be set for one host.", "Remove it, and use --ssh-config FILE."
             )
         if flag == "-o":
             keyword, argument = [*re.split(r"\s*=\s*|\s+", argument.strip(), maxsplit=1), ""][:2]

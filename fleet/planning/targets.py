@@ -27,7 +27,7 @@ def read_targets(lines: Iterable[Value], defaults: Settings | None = None) -> li
         Listed(replace(host, name=f"{host.user}@{host.name}"), place)
         if may_rename and uses[host.name] > 1
         else Listed(host, place)
-        for (host, place), may_rename in listed
+        for (host, place, _), may_rename in listed
     ]
 
 

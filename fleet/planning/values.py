@@ -38,8 +38,10 @@ class Value:
     def expected(self, what: str, hint: str = "") -> InputError:
         if isinstance(self.content, str):
             found = quoted(self.content)
+        elif self.content is None:
+            found = "nothing"
         else:
-            found = {list: "a list", dict: "keys and values"}.get(type(self.content), "nothing")
+            found = "a list" if isinstance(self.content, list) else "keys and values"
         return self.error("bad-value", f"expected {what}, found {found}.", hint)
 
     def text(self) -> str:

@@ -1,0 +1,18 @@
+# Rented pods, restarted through the provider:  fleet run reboot -i inventory/rented.yaml
+defaults:
+  user: root
+  identity_file: ~/.ssh/id_ed25519
+
+hosts:
+  # Results are stored under the name, so keep it when the address changes.
+  pod-a:
+    address: 203.0.113.7
+    port: 22104
+    groups: [a40]
+    python: /opt/conda/bin/python         # default: the first Python found that has CuPy
+    reboot:
+      local: ./restart-pod.sh abc123      # runs on this machine
+      resolve: ./pod-address.sh abc123    # prints the pod's new host:port
+      accept_new_key: true                # this provider makes a new host key at each restart
+  # Only an address. With no `reboot`, this pod is never restarted.
+  pod-b: 203.0.113.7:22105
