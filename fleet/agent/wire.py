@@ -5,11 +5,19 @@ from __future__ import annotations
 import json
 import zlib
 
+from .failure import Failure
+
 MAX_FRAME_BYTES = 4 << 20
 
 
 def frame(marker: str, record: dict) -> bytes:
     body = json.dumps(record, separators=(",", ":")).encode()
+    if len(body) > MAX_FRAME_BYTES - 1024:
+        raise Failure(
+            "result-too-large",
+            f"One replicate's result is larger than {MAX_FRAME_BYTES >> 20} MiB.",
+            "Lower the probe's sizes or epochs, and use more replicates.",
+        )
     # The leading newline ends whatever a shell start-up file left unfinished.
     return b"\n%s %08x %s\n" % (marker.encode(), zlib.crc32(body), body)
 

@@ -1,0 +1,1 @@
+"""One module for each probe: its constants, which the controller reads, and `measure`."""

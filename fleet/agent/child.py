@@ -1,0 +1,78 @@
+"""Runs an agent function in a fresh process, under a deadline."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import signal
+import subprocess
+import sys
+import threading
+from typing import IO, Any
+
+from . import sources
+from .failure import Failure
+from .wire import MAX_FRAME_BYTES, unframe
+
+
+def call(
+    module: str, function: str, argument: object, timeout: float, env: dict[str, str] | None = None
+) -> Any:
+    marker = os.urandom(8).hex()
+    request = {"marker": marker, "module": module, "function": function, "argument": argument}
+    process = subprocess.Popen(
+        [sys.executable, "-c", sources.program(marker)],
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+        env={**os.environ, **(env or {})},
+        start_new_session=True,
+    )
+    assert process.stdin and process.stdout
+    replies: list[dict] = []
+    talk = threading.Thread(
+        target=_converse,
+        args=(
+            process.stdin,
+            process.stdout,
+            sources.payload({**request, "timeout": timeout}),
+            marker,
+            replies,
+        ),
+        daemon=True,
+    )
+    talk.start()
+    talk.join(timeout)
+    timed_out = talk.is_alive()
+    with contextlib.suppress(ProcessLookupError):
+        os.killpg(process.pid, signal.SIGKILL)
+    # A process stuck in the driver can outlast SIGKILL.
+    with contextlib.suppress(subprocess.TimeoutExpired):
+        process.wait(10)
+
+    if replies and replies[0]["kind"] == "answer":
+        return replies[0]["value"]
+    if replies:
+        raise Failure(replies[0]["code"], replies[0]["message"], replies[0]["hint"])
+    if timed_out:
+        raise Failure(
+            "probe-timeout",
+            f"The probe did not finish within {timeout:g} s.",
+            "Check the GPU with nvidia-smi, or raise the step's `timeout`.",
+        )
+    raise Failure(
+        "probe-crashed",
+        f"The probe's process ended with status {process.returncode} and no result.",
+        "Run `fleet doctor` on this host.",
+    )
+
+
+def _converse(stdin: IO[bytes], stdout: IO[bytes], payload: bytes, marker: str, replies: list[dict]) -> None:
+    # Input stays open until the reply: its closing is what tells the child that we are gone.
+    with contextlib.suppress(BrokenPipeError), stdin, stdout:
+        stdin.write(payload)
+        stdin.flush()
+        for line in iter(lambda: stdout.readline(MAX_FRAME_BYTES), b""):
+            record = unframe(marker, line)
+            if record and record["kind"] != "hello":
+                replies.append(record)
+                return

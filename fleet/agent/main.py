@@ -1,0 +1,69 @@
+"""Answers one call, in the agent or in one of its children, and never outlives the caller."""
+
+from __future__ import annotations
+
+import _thread
+import os
+import signal
+import sys
+from importlib import import_module
+
+from .boot import boot
+from .failure import describe
+from .wire import frame
+
+_write_lock = _thread.allocate_lock()
+_marker = ""
+_records = 1
+
+
+def emit(kind: str, **fields: object) -> None:
+    data = memoryview(frame(_marker, {"kind": kind, **fields}))
+    with _write_lock:
+        try:
+            while data:
+                data = data[os.write(_records, data) :]
+        except OSError:
+            stop()
+
+
+def set_deadline(seconds: float) -> None:
+    # The signal's default action ends the process even inside a driver call that never returns.
+    signal.alarm(int(seconds) + 2)
+
+
+def stop() -> None:
+    """End this process and all that it started. Each child of the agent does likewise as its input closes."""
+    os.killpg(0, signal.SIGKILL)
+
+
+def _stop_when_caller_leaves() -> None:
+    try:
+        while os.read(0, 4096):
+            pass
+    finally:
+        stop()
+
+
+def serve(call: dict) -> None:
+    global _marker, _records
+    _marker = call["marker"]
+    if os.getpgrp() != os.getpid():
+        os.setpgid(0, 0)
+    # Whatever a probe or a library prints goes to stderr, so it cannot tear a record.
+    _records = os.dup(1)
+    os.dup2(2, 1)
+    signal.signal(signal.SIGALRM, signal.SIG_DFL)
+    set_deadline(call["timeout"])
+    if call.get("attached", True):
+        _thread.start_new_thread(_stop_when_caller_leaves, ())
+
+    emit("hello", boot=boot(), python=sys.executable)
+    try:
+        function = getattr(import_module("." + call["module"], __package__), call["function"])
+        emit("answer", value=function(call["argument"]))
+    except Exception as error:
+        emit("error", **describe(error))
+    sys.stdout.flush()
+    # A thread stuck in a dead GPU's driver must not hold the process.
+    os._exit(0)

@@ -1,0 +1,16 @@
+"""The fingerprint of a die."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from .. import protocols
+
+TABLE = "fingerprints"
+NEEDS = "cupy"
+OPTIONS = {"protocol": "tuned", "epochs": 1, "move_allocations": True}
+CHOICES = {"protocol": ["tuned", "published", "both"]}
+
+
+def measure(options: dict, gpu: Any) -> list[dict]:
+    return protocols.measure(gpu, options["protocol"], options["epochs"])

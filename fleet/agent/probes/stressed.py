@@ -1,0 +1,72 @@
+"""The fingerprint before and straight after a full load, in one process."""
+
+from __future__ import annotations
+
+import time
+from typing import Any
+
+import cupy
+import numpy as np
+
+from .. import protocols
+from ..failure import Failure
+from ..launching import kernel, synchronise
+
+TABLE = "fingerprints"
+NEEDS = "cupy"
+OPTIONS = {
+    "protocol": "tuned",
+    "epochs": 1,
+    "load_seconds": 60.0,
+    "max_temperature_c": 85.0,
+    "move_allocations": True,
+}
+CHOICES = {"protocol": ["tuned", "published", "both"]}
+TIMEOUT = 600
+
+_VECTORS = 1 << 24
+_SAMPLE_SECONDS = 0.1
+
+
+def measure(options: dict, gpu: Any) -> list[dict]:
+    cold = protocols.measure(gpu, options["protocol"], options["epochs"])
+    load = _load(gpu, options["load_seconds"], options["max_temperature_c"])
+    hot = protocols.measure(gpu, options["protocol"], options["epochs"])
+    return cold + [{**row, **load, "condition": "stressed"} for row in hot]
+
+
+def _load(gpu: Any, seconds: float, limit: float) -> dict:
+    burn = kernel("load.cu", "load")
+    data = cupy.zeros(4 * _VECTORS, "float32")
+    samples = [gpu.telemetry()]
+    began = time.monotonic()
+    while not _too_hot(samples[-1], limit) and time.monotonic() - began < seconds:
+        next_sample = time.monotonic() + _SAMPLE_SECONDS
+        while time.monotonic() < next_sample:
+            synchronise()
+            for _ in range(32):
+                burn((gpu.sm_count * 8,), (256,), (data, np.int32(_VECTORS)))
+        samples.append(gpu.telemetry())
+    synchronise()
+
+    def steady(name: str) -> float | None:
+        readings = [sample[name] for sample in samples[len(samples) // 2 :] if sample[name] is not None]
+        return float(np.mean(readings)) if readings else None
+
+    return {
+        "load_seconds": time.monotonic() - began,
+        "load_peak_temperature_c": max(sample["temperature_c"] for sample in samples),
+        "load_sm_clock_mhz": steady("sm_clock_mhz"),
+        "load_power_w": steady("power_w"),
+        "load_hit_limit": _too_hot(samples[-1], limit),
+    }
+
+
+def _too_hot(sample: dict, limit: float) -> bool:
+    if sample["temperature_c"] is None:
+        raise Failure(
+            "no-temperature",
+            "The GPU's temperature cannot be read, so a load could not be stopped at the limit.",
+            "Use the `active` job on this host.",
+        )
+    return sample["temperature_c"] >= limit

@@ -1,0 +1,104 @@
+"""One replicate, inside the fresh process that sees only its GPU."""
+
+from __future__ import annotations
+
+import os
+import random
+from importlib import import_module
+from typing import Any
+
+from . import cuda_driver, nvml
+from .failure import Failure
+from .step import measured_rows
+
+_MISSING = {
+    "cupy": ("no-cupy", "CuPy", "Run `fleet setup` for this host, or set its `python` to one that has CuPy."),
+    "torch": ("no-torch", "PyTorch", "Install PyTorch there, or set the host's `python` to one that has it."),
+}
+
+
+class Gpu:
+    """What a probe is told of the GPU that it runs on."""
+
+    def __init__(self, request: dict) -> None:
+        self.uuid: str = request["gpu"]["uuid"]
+        self.model: str = request["gpu"]["model"]
+        self.owned: bool = request["owned"]
+        self.allow_patch: bool = request["allow_patch"]
+        visible = cuda_driver.devices()
+        if [device["uuid"] for device in visible] != [self.uuid[4:]]:
+            raise Failure(
+                "wrong-gpu",
+                "CUDA offered another GPU than the one asked for by UUID.",
+                "Check for a layer that remaps GPUs on this host.",
+            )
+        self.sm_count: int = visible[0]["sm_count"]
+        self.compute_capability: str = visible[0]["compute_capability"]
+        self._device = nvml.Device.named(self.uuid)
+        # A slice has no sensors of its own.
+        self._sensors = nvml.Device.named(request["gpu"]["mig_parent"] or self.uuid)
+
+    def telemetry(self) -> dict[str, Any]:
+        """Temperature, clocks, power and throttling, now."""
+        return self._sensors.telemetry()
+
+    def is_shared(self) -> bool:
+        return (self._device.processes() or 0) > 1
+
+
+def run(request: dict) -> list[dict]:
+    library = _import(request["needs"])
+    gpu = Gpu(request)
+    shifts = _random_shifts() if request["options"].get("move_allocations", True) else []
+    held = [_allocate(library, size) for size in shifts]
+    rows = measured_rows(request, gpu)
+    common = {
+        "mig_slice": request["gpu"]["mig_parent"] is not None,
+        "mig_parent": request["gpu"]["mig_parent"],
+        "sm_count": gpu.sm_count,
+        "compute_capability": gpu.compute_capability,
+        "protocol": request["probe"],
+        "condition": "baseline",
+        "allocation_shift": sum(shifts),
+        "busy": gpu.is_shared(),
+        **gpu.telemetry(),
+        **_versions(library),
+    }
+    del held
+    return [{**common, **row} for row in rows]
+
+
+def _import(name: str) -> Any:
+    code, title, hint = _MISSING[name]
+    # CuPy would otherwise fail on a home folder that cannot be written.
+    if not os.access(os.path.expanduser("~"), os.W_OK):
+        os.environ.setdefault("CUPY_CACHE_IN_MEMORY", "1")
+    try:
+        library = import_module(name)
+    except ImportError as error:
+        raise Failure(code, f"{title} cannot be imported: {str(error).strip()}", hint) from None
+    if name == "torch" and not library.cuda.is_available():
+        raise Failure(code, "This PyTorch cannot use CUDA.", "Install a CUDA build that fits the driver.")
+    return library
+
+
+def _random_shifts() -> list[int]:
+    """Whole pages and part of one, so that a result cannot lean on where its buffers happen to lie."""
+    return [random.randint(1, 64) << 21, random.randint(1, 2047) << 9]
+
+
+def _allocate(library: Any, size: int) -> object:
+    if library.__name__ == "torch":
+        return library.empty(size, dtype=library.uint8, device="cuda")
+    return library.empty(size, dtype="uint8")
+
+
+def _versions(library: Any) -> dict[str, str]:
+    if library.__name__ == "torch":
+        return {"compiler": f"torch {library.__version__}", "runtime": f"cuda {library.version.cuda}"}
+    major, minor = library.cuda.nvrtc.getVersion()
+    runtime = library.cuda.runtime.runtimeGetVersion()
+    return {
+        "compiler": f"nvrtc {major}.{minor}",
+        "runtime": f"cuda {runtime // 1000}.{runtime % 1000 // 10}, cupy {library.__version__}",
+    }

@@ -1,0 +1,107 @@
+"""Runs one step of a job on this host: all its GPUs at once, each replicate in a fresh process."""
+
+from __future__ import annotations
+
+import json
+import sys
+import threading
+import types
+from importlib import import_module
+from typing import Any, Callable
+
+from . import facts, main, survey
+from .boot import boot
+from .failure import Failure, describe
+
+
+def load_probe(request: dict) -> Any:
+    if request["source"] is None:
+        return import_module(".probes." + request["probe"].replace("-", "_"), __package__)
+    module = sys.modules["fleet_user_probe"] = types.ModuleType("fleet_user_probe")
+    exec(compile(request["source"], request["probe"] + ".py", "exec", dont_inherit=True), vars(module))
+    return module
+
+
+def measured_rows(request: dict, gpu: object) -> list[dict]:
+    rows = list(load_probe(request).measure(request["options"], gpu))
+    if request["source"] is None:
+        return rows
+    return [
+        {"probe": request["probe"], "data": json.dumps(row, default=lambda array: array.tolist())}
+        for row in rows
+    ]
+
+
+def run(request: dict) -> None:
+    if request["needs"] == "nothing":
+        # A user's probe has no GPU model to be filed under.
+        filed = {} if request["source"] is None else {"model": "none"}
+        _report(request, None, 0, lambda: [{**filed, **row} for row in measured_rows(request, None)])
+    elif request["replay"]:
+        from . import replay
+
+        _on_every_gpu(
+            request, replay.gpus(request), lambda gpu, replicate, _: replay.rows(request, gpu, replicate)
+        )
+    else:
+        found = survey.usable_gpus()
+        shared = {
+            "driver": found["driver"],
+            "config_sha256": facts.collect(found["boards"])["fingerprint_sha256"],
+        }
+        _on_every_gpu(request, found["gpus"], lambda gpu, _, again: _measure(request, gpu, shared, again))
+
+
+def _on_every_gpu(request: dict, gpus: list[dict], measure: Callable[[dict, int, bool], list[dict]]) -> None:
+    main.emit("found", gpus=[gpu["uuid"] for gpu in gpus])
+
+    def work(gpu: dict) -> None:
+        owed = [
+            number for number in range(request["replicates"]) if [gpu["uuid"], number] not in request["done"]
+        ]
+        lasting: Failure | None = None
+        for replicate in owed:
+
+            def rows(replicate: int = replicate, lasting: Failure | None = lasting) -> list[dict]:
+                if lasting:
+                    raise lasting
+                identity = {"gpu_uuid": gpu["uuid"], "model": gpu["model"], "replicate": replicate}
+                return [{**row, **identity} for row in measure(gpu, replicate, replicate != owed[0])]
+
+            failure = _report(request, gpu["uuid"], replicate, rows)
+            # Trying again would only wait as long again.
+            if isinstance(failure, Failure) and failure.code in ("gpu-busy", "probe-timeout"):
+                lasting = failure
+
+    threads = [threading.Thread(target=work, args=(gpu,)) for gpu in gpus]
+    for thread in threads:
+        thread.start()
+    for thread in threads:
+        thread.join()
+
+
+def _report(
+    request: dict, gpu: str | None, replicate: int, rows: Callable[[], list[dict]]
+) -> Exception | None:
+    main.set_deadline(request["patience"])
+    try:
+        main.emit("result", gpu=gpu, replicate=replicate, rows=[{**row, "boot": boot()} for row in rows()])
+    except Exception as error:
+        main.emit("failure", gpu=gpu, replicate=replicate, **describe(error))
+        return error
+    return None
+
+
+def _measure(request: dict, gpu: dict, shared: dict, just_used: bool) -> list[dict]:
+    from . import child
+
+    if "error" in gpu:
+        raise Failure("gpu-lost", gpu["error"], "Look for Xid errors in the host's kernel log.")
+    busy = survey.is_busy(gpu["uuid"], just_used=just_used and not request["allow_busy"])
+    if busy and not request["allow_busy"]:
+        raise Failure(
+            "gpu-busy", "The GPU is running other work.", "Try again when it is idle, or pass --allow-busy."
+        )
+    environment = {"CUDA_VISIBLE_DEVICES": gpu["uuid"]}
+    rows = child.call("replicate", "run", {**request, "gpu": gpu}, request["timeout"], environment)
+    return [{**shared, **row, "busy": busy or row["busy"]} for row in rows]

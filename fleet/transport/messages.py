@@ -1,0 +1,125 @@
+"""What the controller asks of the agent, and the records that it accepts in return."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from fleet.records import Host, ProbeStep, Row
+
+MAX_GPUS = 256
+MAX_ROWS = 10_000
+MAX_TEXT = 2000
+# Least and most time for the node to list its GPUs and clear away a stuck child, beyond a replicate's own deadline.
+GRACE_SECONDS = (10, 45)
+
+
+@dataclass(frozen=True)
+class Request:
+    """One step on one host. `done` holds the (GPU, replicate) pairs that need no new result."""
+
+    step: ProbeStep
+    index: int = 0
+    done: frozenset[tuple[str | None, int]] = field(default_factory=frozenset)
+    allow_busy: bool = False
+    allow_patch: bool = False
+
+    @property
+    def patience(self) -> float:
+        """The longest wait for the next record."""
+        return self.step.timeout + min(max(self.step.timeout, GRACE_SECONDS[0]), GRACE_SECONDS[1])
+
+    def for_agent(self, host: Host) -> dict[str, Any]:
+        return {
+            "probe": self.step.probe.name,
+            "source": self.step.probe.source,
+            "needs": self.step.probe.needs,
+            "options": self.step.options,
+            "replicates": self.step.replicates,
+            "timeout": self.step.timeout,
+            "patience": self.patience,
+            "index": self.index,
+            "done": list(self.done),
+            "allow_busy": self.allow_busy,
+            "allow_patch": self.allow_patch,
+            "owned": host.owned,
+            "replay": host.replay,
+        }
+
+
+@dataclass(frozen=True)
+class Hello:
+    boot: str
+    python: str
+
+
+@dataclass(frozen=True)
+class Found:
+    gpus: list[str]
+
+
+@dataclass(frozen=True)
+class Result:
+    gpu: str | None
+    replicate: int
+    rows: list[Row]
+
+
+@dataclass(frozen=True)
+class Failure:
+    gpu: str | None
+    replicate: int
+    code: str
+    message: str
+    hint: str
+
+
+@dataclass(frozen=True)
+class Answer:
+    """The agent's last record when its call returned."""
+
+    value: Any
+
+
+@dataclass(frozen=True)
+class Error:
+    """The agent's last record when its call failed."""
+
+    code: str
+    message: str
+    hint: str
+
+
+Record = Hello | Found | Result | Failure
+
+
+def _is_text(value: object) -> bool:
+    # A lone surrogate is valid JSON but cannot be stored.
+    return (
+        isinstance(value, str)
+        and len(value) <= MAX_TEXT
+        and not any("\ud800" <= c <= "\udfff" for c in value)
+    )
+
+
+def parse(record: dict[str, Any]) -> Record | Answer | Error:
+    """Raises ValueError for anything that an honest agent would not send."""
+    match record:
+        case {"kind": "hello", "boot": boot, "python": python} if _is_text(boot) and _is_text(python):
+            return Hello(boot, python)
+        case {"kind": "found", "gpus": list(gpus)} if 0 < len(gpus) <= MAX_GPUS and all(map(_is_text, gpus)):
+            return Found(gpus)
+        case {
+            "kind": "result",
+            "gpu": str() | None as gpu,
+            "replicate": int(replicate),
+            "rows": list(rows),
+        } if 0 < len(rows) <= MAX_ROWS and all(isinstance(row, dict) for row in rows):
+            return Result(gpu, int(replicate), rows)
+        case {"kind": "answer", "value": value}:
+            return Answer(value)
+        case {"code": code, "message": message, "hint": hint} if all(map(_is_text, (code, message, hint))):
+            match record:
+                case {"kind": "error"}:
+                    return Error(code, message, hint)
+                case {"kind": "failure", "gpu": str() | None as gpu, "replicate": int(replicate)}:
+                    return Failure(gpu, int(replicate), code, message, hint)
+    raise ValueError("it has no known shape")
