@@ -16,10 +16,10 @@ from fleet.errors import StoreError
 from fleet.records import Row
 from fleet.store.addresses import open_storage
 from fleet.store.parquet import DataFile, describe, opened, write_file
-from fleet.store.partitions import exact_value, folder_name
+from fleet.store.partitions import exact_value, folder_path
 from fleet.store.rows import definition, to_arrow
 from fleet.store.schemas import TABLES
-from fleet.store.snapshot import in_parallel, live_files, retrying
+from fleet.store.snapshot import live_files, retrying
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -63,26 +63,23 @@ class Dataset:
         for values, indices in members.items():
             if None in values:
                 raise StoreError("bad-rows", f"Every row of {table} needs {' and '.join(columns)}.")
-            path = "/".join([table, *map(folder_name, columns, values), f"part-{_stamp(4)}.parquet"])
+            partition = dict(zip(columns, values, strict=True))
+            path = f"{folder_path(table, partition)}/part-{_stamp(4)}.parquet"
             chunk = data if len(members) == 1 else data.take(indices)
-            writers[path] = partial(write_file, table, dict(zip(columns, values, strict=True)), [chunk])
+            writers[path] = partial(write_file, table, partition, [chunk])
         if writers:
             with self.changing():
                 self.storage.put(writers)
 
     def arrow(self, table: str, columns: Sequence[str] | None = None, **equal: Any) -> pa.Table:
-        """Rows whose columns equal a value, or one of a list. Also `group`, `since` and `until` (inclusive)."""
+        """Rows whose columns equal a value, or one of a list. Also takes `group`, `since` and `until`."""
         from fleet.store.selection import Selection
 
         selection = Selection(table, columns, equal)
-
-        def read() -> list[list[pa.Table]]:
-            files = live_files(self.storage, table, selection.partitions)
-            return in_parallel(lambda file: list(selection.read(self.storage, file)), files)
-
         with self.reading():
-            batches = [batch for file in retrying(read) for chunk in file for batch in chunk.to_batches()]
-        return pa.Table.from_batches(batches, pa.schema(selection.fields))
+            return retrying(
+                lambda: selection.gather(self.storage, live_files(self.storage, table, selection.partitions))
+            )
 
     def read(self, table: str, columns: Sequence[str] | None = None, **equal: Any) -> "pd.DataFrame":
         """As `arrow`, but a DataFrame. Each vector is a read-only NumPy array."""

@@ -2,6 +2,7 @@
 
 import hashlib
 import re
+from collections.abc import Mapping
 from urllib.parse import quote, unquote
 
 _MAX_NAME = 200
@@ -15,6 +16,10 @@ def folder_name(column: str, value: str) -> str:
     if len(quote(text, safe="")) > _MAX_NAME or _SHORTENED.fullmatch(quote(text, safe="")):
         text = f"{text[:12]}~{hashlib.sha256(value.encode()).hexdigest()[:32]}"
     return f"{column}={quote(text, safe='')}"
+
+
+def folder_path(table: str, partition: Mapping[str, str]) -> str:
+    return "/".join([table, *(folder_name(column, value) for column, value in partition.items())])
 
 
 def plain_value(name: str) -> str:

@@ -11,6 +11,7 @@ import pyarrow.compute as pc
 from fleet.errors import InputError
 from fleet.store.parquet import DataFile, conform, opened
 from fleet.store.rows import definition
+from fleet.store.snapshot import in_parallel
 from fleet.store.storage import Storage
 
 _FILTERED_COLUMN = {"group": "groups", "since": "measured_at", "until": "measured_at"}
@@ -27,6 +28,11 @@ class Selection:
         self.partitions = {name: _as_list(given.pop(name)) for name in partitions if name in given}
         self._filters = given
         self._tested = [schema.field(name) for name in tested - set(partitions)]
+
+    def gather(self, storage: Storage, files: Sequence[DataFile]) -> pa.Table:
+        chunks = in_parallel(lambda file: list(self.read(storage, file)), files)
+        batches = [batch for file in chunks for chunk in file for batch in chunk.to_batches()]
+        return pa.Table.from_batches(batches, pa.schema(self.fields))
 
     def read(self, storage: Storage, file: DataFile) -> Iterator[pa.Table]:
         """A row group at a time, since decoding takes several times the size of its result."""

@@ -1,0 +1,116 @@
+"""What becomes of each text column in a copy that is fit to publish. Text with no rule is dropped."""
+
+import hmac
+from collections.abc import Callable
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+
+import fleet.agent
+from fleet.locations import SHIPPED
+
+Rule = Callable[[bytes, str], str | None]
+
+
+def keyed_hash(key: bytes, kind: str, text: str) -> str:
+    return hmac.new(key, f"{kind}\0{text}".encode(), "sha256").hexdigest()
+
+
+def keep(key: bytes, text: str) -> str:
+    return text
+
+
+def drop(key: bytes, text: str) -> None:
+    return None
+
+
+def hashed(kind: str) -> Rule:
+    """Equal values of one kind get one pseudonym, in every column and every export made with the key."""
+    return lambda key, text: f"{kind}-{keyed_hash(key, kind, text)[:16]}"
+
+
+def _boot(key: bytes, text: str) -> str:
+    # Half by half, so that a container's restart still differs from a host's reboot.
+    boot_id = text.partition("/")[0]
+    return f"{hashed('boot')(key, boot_id)}/{hashed('start')(key, text)}"
+
+
+def _run(key: bytes, text: str) -> str | None:
+    # An imported run is named after a folder of the user's.
+    return hashed("import")(key, text) if text.startswith("import-") else text
+
+
+@cache
+def _built_in_names() -> set[str]:
+    files = [*(SHIPPED / "jobs").iterdir(), *(Path(fleet.agent.__file__).parent / "probes").iterdir()]
+    return {file.stem.replace("_", "-") for file in files}
+
+
+def _kept_if_built_in(kind: str) -> Rule:
+    return lambda key, text: text if text in _built_in_names() else hashed(kind)(key, text)
+
+
+def _each(rule: Rule, names: str) -> dict[str, Rule]:
+    return dict.fromkeys(names.split(), rule)
+
+
+# A key is a column, or "column.field" inside a struct. With "table." in front, it holds for that table alone.
+RULES: dict[str, Rule] = {
+    **_each(keep, "source status error_code outcome condition protocol channel"),
+    **_each(keep, "model compute_capability driver compiler runtime cuda nccl kernel numa unreadable"),
+    **_each(keep, "gpus.model gpus.vbios cpu.model cpu.microcode bios.version"),
+    **_each(keep, "sweep workload trial output_sha256"),
+    **_each(hashed("GPU"), "gpu_uuid mig_parent"),
+    **_each(hashed("host"), "host hostname"),
+    # A configuration's hash covers serial numbers, and could confirm a guess at them.
+    **_each(hashed("config"), "config_sha256 fingerprint_sha256"),
+    **_each(_boot, "boot boot_before boot_after"),
+    "run_id": _run,
+    "unit_id": hashed("unit"),
+    "groups": hashed("group"),
+    "label": hashed("label"),
+    "die_id": hashed("die"),
+    "machine_id": hashed("machine"),
+    "dmi_uuid": hashed("dmi"),
+    "job": _kept_if_built_in("job"),
+    "probe": _kept_if_built_in("probe"),
+    "custom.protocol": hashed("protocol"),
+    **_each(drop, "gpus.serial gpus.pci_id address_before address_after host_key_before host_key_after"),
+    **_each(drop, "message hint diagnostics error python data"),
+}
+
+
+def rule_for(table: str, path: str) -> Rule | None:
+    return RULES.get(f"{table}.{path}") or RULES.get(path)
+
+
+def text_paths(path: str, kind: pa.DataType) -> list[str]:
+    """The places in a column that could hold text: all but numbers, truth values and times."""
+    if pa.types.is_list(kind):
+        return text_paths(path, kind.value_type)
+    if pa.types.is_struct(kind):
+        return [inner for field in kind for inner in text_paths(f"{path}.{field.name}", field.type)]
+    return [] if pa.types.is_primitive(kind) else [path]
+
+
+def pseudonymised(table: str, rows: pa.Table, key: bytes) -> pa.Table:
+    @cache
+    def renamed(path: str, text: str) -> str | None:
+        return (rule_for(table, path) or drop)(key, text)
+
+    def convert(value: Any, path: str, kind: pa.DataType) -> Any:
+        if value is None or pa.types.is_primitive(kind):
+            return value
+        if pa.types.is_list(kind):
+            return [convert(item, path, kind.value_type) for item in value]
+        if pa.types.is_struct(kind):
+            return {part.name: convert(value[part.name], f"{path}.{part.name}", part.type) for part in kind}
+        return renamed(path, value) if isinstance(value, str) else None
+
+    for index, field in enumerate(rows.schema):
+        if text_paths(field.name, field.type):
+            values = [convert(value, field.name, field.type) for value in rows[index].to_pylist()]
+            rows = rows.set_column(index, field, pa.array(values, field.type))
+    return rows

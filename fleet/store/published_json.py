@@ -1,0 +1,60 @@
+"""One published JSON file as a document, the same however it was saved."""
+
+import json
+import re
+from pathlib import Path
+from typing import Any
+
+MAX_BYTES = 16 << 20
+MAX_DEPTH = 16
+
+_NUMBER = re.compile(r"\s*[+-]?\d+(\.\d*)?([eE][+-]?\d+)?\s*")
+# Versions look like numbers, and 8.10 is not 8.1.
+_TEXT_KEYS = {"uuid", "name", "driver", "cc", "cupy", "error", "err"}
+_TOO_DEEP = f"it is nested more than {MAX_DEPTH} deep"
+
+
+def read_document(path: Path) -> dict[str, Any]:
+    """ValueError says what is wrong with the file."""
+    if path.stat().st_size > MAX_BYTES:
+        raise ValueError(f"it is larger than {MAX_BYTES >> 20} MiB")
+    try:
+        text = path.read_text(encoding="utf-8-sig")
+        if not text.strip():
+            raise ValueError("it is empty, as a failed run leaves it")
+        document = _normalised(json.loads(text, object_pairs_hook=_without_repeats), MAX_DEPTH)
+    except UnicodeError:
+        raise ValueError("it is not UTF-8 text") from None
+    except RecursionError:
+        raise ValueError(_TOO_DEEP) from None
+    except json.JSONDecodeError as error:
+        raise ValueError(f"it is cut off or is not JSON ({error})") from None
+    if not isinstance(document, dict):
+        raise ValueError("it is not a JSON object")
+    return document
+
+
+def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    mapping: dict[str, Any] = {}
+    for key, value in pairs:
+        if mapping.setdefault(key, value) != value:
+            raise ValueError(f"the key {key[:80]!r} has two values")
+    return mapping
+
+
+def _normalised(value: Any, depth_left: int) -> Any:
+    """Spell each number one way: 3, 3.0 and "3" are all 3."""
+    if isinstance(value, dict | list) and not depth_left:
+        raise ValueError(_TOO_DEEP)
+    if isinstance(value, dict):
+        return {
+            key: item.strip()
+            if key in _TEXT_KEYS and isinstance(item, str)
+            else _normalised(item, depth_left - 1)
+            for key, item in value.items()
+        }
+    if isinstance(value, list):
+        return [_normalised(item, depth_left - 1) for item in value]
+    if isinstance(value, str) and _NUMBER.fullmatch(value):
+        value = float(value)
+    return int(value) if isinstance(value, float) and value.is_integer() else value
