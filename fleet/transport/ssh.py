@@ -86,7 +86,7 @@ class SshChannel:
                 raise refusal
         raise HostError(
             "ssh-shell-stuck",
-            "The login never reached a shell: a start-up file or a forced command hangs, floods or waits for input.",
+            "No shell answered: a start-up file or a forced command hangs, floods or waits for input.",
             "Make `ssh HOST true` return promptly.",
         )
 

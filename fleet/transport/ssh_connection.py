@@ -73,9 +73,9 @@ class Connection(_Transport):
         self.set_log_channel(_log.name)
         self.link = link
         self.settings = settings
-        self._preferred_kex = self._allowed("kexalgorithms", ("curve25519-sha256", *self._preferred_kex))
-        self._preferred_ciphers = self._allowed("ciphers", FASTEST_CIPHERS + self._preferred_ciphers)
-        self._preferred_macs = self._allowed("macs", self._preferred_macs)
+        self._preferred_kex = self._allowed("kexalgorithms", ("curve25519-sha256", *_Transport._preferred_kex))
+        self._preferred_ciphers = self._allowed("ciphers", FASTEST_CIPHERS + _Transport._preferred_ciphers)
+        self._preferred_macs = self._allowed("macs", _Transport._preferred_macs)
         self._key_algorithms = sorted(
             self._allowed("hostkeyalgorithms", super().preferred_keys),
             key=lambda name: _rank(name, key_types),
@@ -106,8 +106,8 @@ class Connection(_Transport):
         if isinstance(self.get_exception(), paramiko.ssh_exception.IncompatiblePeer):
             return HostError(
                 "ssh-no-common-algorithm",
-                "The host offers no key exchange, cipher or key type that both fleet and your settings allow.",
-                "Enable curve25519-sha256, an AES cipher and an Ed25519, ECDSA or RSA (SHA-2) host key there.",
+                "The host offers no key exchange, cipher or key type that fleet and your settings allow.",
+                "Enable curve25519-sha256, an AES cipher and an Ed25519, ECDSA or RSA host key there.",
             )
         if self.link.timed_out:
             return timed_out(self.settings)

@@ -121,7 +121,7 @@ def direct_link(settings: Settings) -> Link:
         raise HostError(
             "ssh-unknown-name",
             "The host's name does not resolve to an address.",
-            "Check its spelling, or give it an `address` in the inventory or a HostName in your SSH configuration.",
+            "Check its spelling, or give it an `address` in the inventory or a HostName for ssh.",
         ) from None
     failure = OSError()
     for family, kind, protocol, _, address in addresses:
@@ -157,8 +157,8 @@ class ProxyLink(Link):
         with theirs:
             self._process = subprocess.Popen(
                 ["/bin/sh", "-c", command],
-                stdin=theirs,
-                stdout=theirs,
+                stdin=theirs.fileno(),
+                stdout=theirs.fileno(),
                 stderr=subprocess.DEVNULL,
                 env=access.environment(),
                 start_new_session=True,
