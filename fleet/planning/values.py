@@ -119,7 +119,8 @@ def read_file(path: Path) -> str:
         raise InputError("unreadable-file", f"{path} is not UTF-8 text.", "Save it as UTF-8.")
     if len(text) > MAX_FILE_BYTES:
         raise InputError("too-large", f"{path} is larger than {MAX_FILE_BYTES >> 20} MiB.")
-    return text
+    # Web pages paste no-break spaces, which YAML would take for part of a key.
+    return text.replace("\N{NO-BREAK SPACE}", " ")
 
 
 def meaningful_lines(text: str, path: Path) -> list[Value]:

@@ -13,7 +13,7 @@ b ansible_ssh_host=10.0.0.2 ansible_host=ignored ansible_python_interpreter=/opt
 here ansible_connection=ansible.builtin.local ansible_python_interpreter="/usr/bin/env python3"
 [2001:db8::7]:2202
 [gpu:vars]
-ansible_python_interpreter = auto_silent
+ansible_python_interpreter = auto_silent  # let it search
 ansible_password = "{{ not_needed }}"
 """)
     assert list(hosts.values()) == [
@@ -100,6 +100,7 @@ def test_fleets_own_settings(load):
         ("[g]\na ansible_host=-v", 2, "host name"),
         ("[g]\na ansible_connection=winrm", 2, "winrm"),
         ("[g]\na ansible_ssh_extra_args='-o ProxyCommand=nc'", 2, "SSH configuration"),
+        ("[g]\na Ansible_Port=2", 2, "Did you mean 'ansible_port'?"),
         ("[g]\na port 22", 2, "key=value"),
         ("[g]\na\n[my group]\nb", 3, "no spaces"),
         ("[g:var]\nx=1", 1, "Did you mean 'vars'?"),

@@ -26,6 +26,7 @@ SAVED_AS = {
     "comments": lambda text: text.replace("\n", "\n# café: it's [here] a=b\n"),
     "trailing-spaces": lambda text: text.replace("\n", "  \n"),
     "quoted-numbers": lambda text: text.replace("22104", '"22104"'),
+    "no-break-spaces": lambda text: text.replace(" ", "\xa0"),
     "no-last-newline": str.rstrip,
 }
 

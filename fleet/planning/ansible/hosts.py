@@ -50,6 +50,9 @@ def read_hosts(tree: Tree, folder: Path) -> Iterator[Listed]:
 
 def _settings(name: Value, variables: Variables) -> Settings:
     variables = {key: value for key, value in variables.items() if value.content is not None}
+    for key, value in variables.items():
+        if key != key.lower() and any(key.lower() in spellings for spellings in _SPELLINGS.values()):
+            raise value.error("unknown-key", f"Ansible would ignore {key}.", f"Did you mean {key.lower()!r}?")
     settings: Settings = {}
     for key in READERS:
         if given := [

@@ -61,6 +61,8 @@ def _assignment(text: str, line: Value) -> Variables:
         r"""(?:'((?:[^'\\]|\\.)*)'|"((?:[^"\\]|\\.)*)"|(\d+|True|False))\s*(?:#.*)?""", value
     ):
         value = re.sub(r"""\\(['"\\])""", r"\1", literal[literal.lastindex or 0])
+    elif not re.search("['\"]", value):
+        value = re.split(r"\s#", value)[0].strip()
     return {key: Value(value or None, line.where)}
 
 
