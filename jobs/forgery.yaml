@@ -1,0 +1,5 @@
+name: forgery
+description: Can launch settings make one die's fingerprint look like another's?
+steps:
+  # Two runs of the canonical setting show how well a die matches itself.
+  - {probe: forgery, replicates: 2}
