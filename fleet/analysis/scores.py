@@ -22,7 +22,7 @@ class Scores:
         return bool(len(self.genuine) and len(self.impostor))
 
     def error_rates(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """Each distinct score, ascending, and the false match and false non-match rates of accepting from it up."""
+        """Each distinct score, ascending, with its false match and false non-match rates as a threshold."""
         thresholds = np.unique(np.concatenate([self.genuine, self.impostor]))
         accepted = len(self.impostor) - np.searchsorted(np.sort(self.impostor), thresholds)
         rejected = np.searchsorted(np.sort(self.genuine), thresholds)

@@ -3,17 +3,20 @@
 All strings here are plain text: the renderers do the escaping. Charts appear on the page only.
 """
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from datetime import UTC, datetime
 from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
 
-from fleet.text import plain
+from fleet.text import plain, printable
 
 Numbers = Sequence[float] | np.ndarray
 NO_FIGURE = "n/a"
+_FIGURE = re.compile(r"n/a|[-+]?[\d,]+(\.\d+)?(e[-+]\d+)?(%|x| m?s|/\d+( \(.*%\))?)?")
 
 
 @dataclass(frozen=True)
@@ -37,6 +40,14 @@ class Table:
     title: str
     columns: Sequence[str]
     rows: Sequence[Sequence[object]]
+
+    def cells(self, most: int) -> list[list[str]]:
+        return [[NO_FIGURE if cell is None else printable(cell) for cell in row] for row in self.rows[:most]]
+
+    def numeric(self) -> list[bool]:
+        """For each column, whether it holds figures and so aligns to the right."""
+        rows = self.cells(50)
+        return [all(_FIGURE.fullmatch(row[at]) for row in rows) for at in range(len(self.columns))]
 
 
 @dataclass(frozen=True)
@@ -66,12 +77,13 @@ class Distributions(Chart):
 
 @dataclass(frozen=True)
 class Lines(Chart):
-    """Named (x, y) series; x may be datetime64. `marks` names the x at which to draw vertical lines."""
+    """Named (x, y) series; x may be datetime64. `marks` are vertical lines, and `levels` horizontal ones."""
 
     x_label: str
     y_label: str
     series: dict[str, tuple[Numbers, Numbers]]
     marks: dict[str, Numbers] = field(default_factory=dict)
+    levels: dict[str, float] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -95,8 +107,11 @@ Block = Note | Table | Chart
 
 @dataclass(frozen=True)
 class Section:
+    """`part` is the title of the report it came from, in a page of several."""
+
     title: str
     blocks: Sequence[Block]
+    part: str = ""
 
 
 @dataclass(frozen=True)
@@ -116,6 +131,17 @@ class Report:
     def frame(self, key: str = "groups") -> pd.DataFrame:
         """One of the document's lists, with a row for each entry."""
         return pd.DataFrame(plain(self.data[key]))
+
+
+def by_topic(findings: Sequence[Finding]) -> dict[str, list[Finding]]:
+    topics: dict[str, list[Finding]] = {}
+    for finding in findings:
+        topics.setdefault(finding.topic, []).append(finding)
+    return topics
+
+
+def moment(time: datetime) -> str:
+    return NO_FIGURE if pd.isna(time) else f"{time.astimezone(UTC):%Y-%m-%d %H:%M} UTC"
 
 
 def number(value: float | None, digits: int = 2) -> str:

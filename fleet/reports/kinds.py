@@ -16,4 +16,5 @@ KINDS = {
     "pooled": Kind("pooled"),
     "temporal": Kind("temporal"),
     "cross-model": Kind("cross_model"),
+    "failures": Kind("failures", "units"),
 }

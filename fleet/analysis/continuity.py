@@ -1,0 +1,115 @@
+"""Whether each GPU's UUID and fingerprint tell the same story from one visit to the next."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from datetime import datetime
+from typing import Any, Literal
+
+import numpy as np
+import pandas as pd
+
+from fleet.analysis.distances import distances
+from fleet.analysis.measurements import Measurements, blocks
+from fleet.analysis.verdicts import judge
+from fleet.analysis.visits import visit_means, visit_numbers
+
+Outcome = Literal["agrees", "swapped", "inconclusive", "renamed", "new"]
+_OUTCOMES: dict[str, Outcome] = {"same": "agrees", "different": "swapped", "inconclusive": "inconclusive"}
+
+
+@dataclass(frozen=True)
+class GpuCheck:
+    """A visit against the one before it.
+
+    agrees: same UUID, same die. swapped: same UUID, another die. renamed: a known die under a new UUID.
+    new: neither is known. `matches` is the other UUID under which the die now present was seen before.
+    """
+
+    host: str | None
+    gpu_uuid: str
+    model: str
+    run_id: str
+    measured_at: datetime | None
+    restart: str | None
+    outcome: Outcome
+    earlier_run_id: str | None = None
+    score: float | None = None
+    threshold: float | None = None
+    calibrated: bool | None = None
+    matches: str | None = None
+    notes: list[str] = field(default_factory=list)
+
+
+def check_gpus(rows: pd.DataFrame, groups: Sequence[Measurements], visits: pd.DataFrame) -> list[GpuCheck]:
+    """Every visit that has one to be compared with, and every UUID that is new to a known host."""
+    members = rows.groupby(visit_numbers(rows, visits)).indices
+    protocols = rows["protocol"].to_numpy(dtype=object)
+    used = {number: set(protocols[of_visit]) for number, of_visit in members.items()}
+
+    def compare(earlier: int, later: int) -> Any:
+        return judge(rows.iloc[members[earlier]], rows.iloc[members[later]])
+
+    checks = {}
+    for visit, before in _pairs(visits, used):
+        host, time = (None if pd.isna(value) else value for value in (visit.host, visit.measured_at))
+        check = GpuCheck(host, visit.gpu_uuid, visit.model, visit.run_id, time, visit.restart, "new")
+        if before is not None:
+            verdict = compare(before.Index, visit.Index)
+            check = replace(
+                check,
+                outcome=_OUTCOMES[verdict.verdict],
+                earlier_run_id=before.run_id,
+                score=verdict.score,
+                threshold=verdict.threshold,
+                calibrated=verdict.calibrated,
+                notes=list(verdict.notes),
+            )
+        checks[visit.Index] = check
+
+    strangers = [number for number, check in checks.items() if check.outcome in ("swapped", "new")]
+    for number, candidates in _look_alikes(strangers, groups, visits).items():
+        known = next((other for other in candidates if compare(other, number).verdict == "same"), None)
+        if known is not None:
+            outcome: Outcome = "renamed" if checks[number].outcome == "new" else "swapped"
+            checks[number] = replace(checks[number], outcome=outcome, matches=visits.at[known, "gpu_uuid"])
+    return list(checks.values())
+
+
+def _pairs(visits: pd.DataFrame, protocols: dict[int, set[str]]) -> Iterator[tuple[Any, Any]]:
+    """Each visit with the latest comparable one of its UUID, on its own host if there is one."""
+    history: dict[str, list[Any]] = {}
+    first_run: dict[str, str] = {}
+    for visit in visits.itertuples():
+        seen = history.setdefault(visit.gpu_uuid, [])
+        host = str(visit.host)
+        known_host = first_run.setdefault(host, visit.run_id) != visit.run_id and visit.source != "imported"
+        if not seen and (visit.restart or known_host):
+            yield visit, None
+        comparable = [
+            other
+            for other in reversed(seen)
+            if protocols[other.Index] & protocols[visit.Index] or other.model != visit.model
+        ]
+        here = (other for other in comparable if str(other.host) == host)
+        # One UUID on two hosts in one run is a duplicate, which is no story over time.
+        moved = (other for other in comparable if other.run_id != visit.run_id or visit.source == "imported")
+        if before := next(here, None) or next(moved, None):
+            yield visit, before
+        seen.append(visit)
+
+
+def _look_alikes(
+    strangers: Sequence[int], groups: Sequence[Measurements], visits: pd.DataFrame
+) -> dict[int, list[int]]:
+    """For each of these visits, the nearest earlier visit under another UUID, by each channel."""
+    found: dict[int, dict[int, None]] = {number: {} for number in strangers}
+    uuids = pd.factorize(visits["gpu_uuid"])[0]
+    for group in groups if strangers else []:
+        numbers, means = visit_means(group, visits)
+        rows = np.flatnonzero(np.isin(numbers, strangers))
+        for block in blocks(len(rows)):
+            for row, apart in zip(rows[block], distances(means[rows[block]], means), strict=True):
+                others = np.flatnonzero(uuids[numbers[:row]] != uuids[numbers[row]])
+                if len(others):
+                    found[numbers[row]][numbers[others[apart[others].argmin()]]] = None
+    return {number: list(candidates) for number, candidates in found.items()}

@@ -1,0 +1,126 @@
+"""How well the dies of one model are told apart by one channel, with all their measurements pooled."""
+
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from fleet.analysis.matching import (
+    PAIR_LIMIT,
+    Confusion,
+    leave_one_out,
+    permutation_test,
+    separation,
+    why_not_matchable,
+)
+from fleet.analysis.measurements import Measurements
+
+
+@dataclass(frozen=True)
+class DriverCheck:
+    """The same test among the dies that share a driver, where the driver cannot be what tells them apart."""
+
+    driver: str
+    chips: int
+    correct: int | None = None
+    total: int | None = None
+    separation: float | None = None
+    pairwise_separation: float | None = None
+    reason: str | None = None
+
+
+@dataclass(frozen=True)
+class Pooled:
+    """A figure that the data cannot give is None, and `reason` says why."""
+
+    model: str
+    sm_count: int | None
+    protocol: str
+    channel: str
+    chips: int
+    measurements: int
+    drivers: list[str]
+    gpu_seconds: float | None
+    left_out: dict[str, int]
+    correct: int | None = None
+    total: int | None = None
+    accuracy: float | None = None
+    chance: float | None = None
+    separation: float | None = None
+    pairwise_separation: float | None = None
+    worst_case_separation: float | None = None
+    share_well_apart: float | None = None
+    p_value: float | None = None
+    confusions: list[Confusion] = field(default_factory=list)
+    same_driver: list[DriverCheck] = field(default_factory=list)
+    sampled: list[str] = field(default_factory=list)
+    reason: str | None = None
+    notes: list[str] = field(default_factory=list)
+
+
+def pool(group: Measurements) -> Pooled:
+    labels = group.labels
+    seconds = group.about["gpu_seconds"].mean()
+    described = Pooled(
+        group.model,
+        group.sm_count,
+        group.protocol,
+        group.channel,
+        chips=len(set(labels)),
+        measurements=len(group),
+        drivers=sorted(group.about["driver"].dropna().unique()),
+        gpu_seconds=float(seconds) if np.isfinite(seconds) else None,
+        left_out=group.left_out,
+    )
+    if reason := why_not_matchable(group.vectors, labels):
+        return replace(described, reason=reason)
+
+    matches = leave_one_out(group.vectors, labels)
+    apart = separation(group.vectors, labels)
+    test = permutation_test(group.vectors, labels)
+    sampled, notes = [], []
+    if unscored := len(group) - matches.total:
+        notes.append(
+            f"Dies measured only once ({unscored:,}) can be confused with others, but are not scored."
+        )
+    if test.sampled:
+        sampled.append("p_value")
+        notes.append(f"The permutation test uses a seeded sample of {test.measurements:,} measurements.")
+    if apart.sampled:
+        sampled.append("pairwise_separation")
+        notes.append(f"The pairwise separation uses a seeded sample of {PAIR_LIMIT:,} measurements.")
+    if max(described.chips, group.about["gpu_uuid"].value_counts().max()) > PAIR_LIMIT:
+        sampled.append("separation")
+        notes.append(f"The separation uses a seeded sample of {PAIR_LIMIT:,} dies, or measurements of a die.")
+    if apart.centroid is None:
+        reason = "Each die's repeats are identical, so there is no spread to measure the separation by."
+    result = replace(
+        described,
+        correct=matches.correct,
+        total=matches.total,
+        accuracy=matches.correct / matches.total,
+        chance=1 / described.chips,
+        separation=apart.centroid,
+        pairwise_separation=apart.pairwise,
+        worst_case_separation=apart.worst_case,
+        share_well_apart=apart.share_well_apart,
+        p_value=test.p_value,
+        confusions=matches.confusions,
+        sampled=sampled,
+        reason=reason,
+    )
+    checks = [_within_driver(group, driver, result) for driver in result.drivers]
+    if all(check.total is None for check in checks):
+        notes.append("No two dies could be compared on one driver, so the driver may be what differs.")
+    return replace(result, same_driver=checks, notes=notes)
+
+
+def _within_driver(group: Measurements, driver: str, whole: Pooled) -> DriverCheck:
+    part = group.where(group.about["driver"].isin([driver]))
+    if part is group:
+        figures = whole.correct, whole.total, whole.separation, whole.pairwise_separation
+        return DriverCheck(driver, whole.chips, *figures, whole.reason)
+    chips = len(set(part.labels))
+    if reason := why_not_matchable(part.vectors, part.labels):
+        return DriverCheck(driver, chips, reason=reason)
+    matches, apart = leave_one_out(part.vectors, part.labels), separation(part.vectors, part.labels)
+    return DriverCheck(driver, chips, matches.correct, matches.total, apart.centroid, apart.pairwise)

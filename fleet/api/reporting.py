@@ -1,0 +1,124 @@
+"""Reports on a dataset."""
+
+import re
+from collections.abc import Sequence
+from contextlib import suppress
+from datetime import UTC, date, datetime, time, timedelta
+from difflib import get_close_matches
+from pathlib import Path
+
+from fleet.errors import InputError
+from fleet.locations import DEFAULT_DATASET
+from fleet.reports.document import Report
+from fleet.reports.everything import assemble
+from fleet.reports.kinds import KINDS
+from fleet.reports.source import Source
+from fleet.store.dataset import Dataset
+
+Names = str | Sequence[str] | None
+CONDITIONS = ("baseline", "stressed", "restarted")
+
+
+def report(
+    kind: str,
+    *,
+    dataset: str | Path = DEFAULT_DATASET,
+    html: str | Path | None = None,
+    run: Names = None,
+    model: Names = None,
+    group: Names = None,
+    since: str | date | None = None,
+    until: str | date | None = None,
+    protocol: Names = None,
+    channel: Names = None,
+    condition: Names = None,
+    per_epoch: bool = False,
+) -> Report:
+    """The report of one kind, or "all", and with `html` its page too.
+
+    `Report.to_dict()` is the JSON document, and `Report.frame()` its groups as a DataFrame.
+    """
+    _check("report", [kind], [*KINDS, "all"])
+    conditions = _names(condition) or ["baseline"]
+    _check("condition", conditions, CONDITIONS)
+    stored = Dataset(dataset)
+    tables = list(dict.fromkeys(each.table for name, each in KINDS.items() if kind in (name, "all")))
+    filters = {
+        "run_id": _runs(stored, _names(run)),
+        "model": _models(stored, _names(model)),
+        "group": _names(group),
+        "since": _time("since", since, time.min),
+        "until": _time("until", until, time.max),
+        "protocol": _names(protocol),
+        "channel": _names(channel),
+    }
+    result = assemble(kind, Source(stored, filters, tables, conditions, per_epoch, charts=html is not None))
+    if html is not None:
+        _write_page(result, Path(html))
+    return result
+
+
+def _write_page(result: Report, path: Path) -> None:
+    from fleet.reports.page import page
+
+    text = page(result)
+    try:
+        path.expanduser().parent.mkdir(parents=True, exist_ok=True)
+        path.expanduser().write_text(text, encoding="utf-8")
+    except OSError as error:
+        message = f"Cannot write {path}: {error.strerror}."
+        raise InputError("page-unwritable", message, "Give --html the name of a file.") from None
+
+
+def _names(given: Names) -> list[str] | None:
+    return [given] if isinstance(given, str) else list(given or ()) or None
+
+
+def _check(what: str, given: Sequence[str], known: Sequence[str]) -> None:
+    for name in given:
+        if name not in known:
+            close = get_close_matches(name, known, n=1)
+            hint = f"Did you mean {close[0]}?" if close else f"Choose from: {', '.join(known[-15:])}."
+            raise InputError(f"unknown-{what}", f"There is no {what} {name!r}.", hint if known else "")
+
+
+def _runs(dataset: Dataset, given: list[str] | None) -> list[str] | None:
+    if given is None:
+        return None
+    known = dataset.runs()
+    runs = [known[-1] if name == "latest" and known else name for name in given]
+    _check("run", runs, known)
+    return runs
+
+
+def _models(dataset: Dataset, given: list[str] | None) -> list[str] | None:
+    """A name that is no model's stands for the models that have it as whole words: h200 for NVIDIA H200."""
+    if given is None:
+        return None
+    tables = {kind.table for kind in KINDS.values()}
+    known = sorted({file.partition.get("model", "") for table in tables for file in dataset.files(table)})
+    models = []
+    for name in given:
+        words = re.compile(rf"(?<!\w){re.escape(name)}(?!\w)", re.IGNORECASE)
+        models += [name] if name in known else list(filter(words.search, known)) or [name]
+    return models
+
+
+def _time(option: str, given: str | date | None, of_day: time) -> datetime | None:
+    """A date stands for its whole day, a duration for that long ago. With no zone, a time is in UTC."""
+    if given is None:
+        return None
+    text = str(given).strip()
+    with suppress(ValueError):
+        return datetime.combine(date.fromisoformat(text), of_day, UTC)
+    with suppress(ValueError):
+        exact = datetime.fromisoformat(text.removesuffix(" UTC"))
+        return exact if exact.tzinfo else exact.replace(tzinfo=UTC)
+    # A bare number is more likely a year than seconds.
+    if text[-1:].isalpha():
+        from fleet.planning.durations import parse_duration
+
+        with suppress(InputError):
+            return datetime.now(UTC) - timedelta(seconds=parse_duration(text))
+    hint = "Write 2026-03-01, 2026-03-01T12:00+01:00, or 7d for seven days ago."
+    raise InputError("bad-filter", f"--{option} {text!r} is not a time.", hint)

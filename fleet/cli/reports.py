@@ -1,0 +1,63 @@
+"""fleet report"""
+
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from typer import Argument, Option
+
+import fleet
+from fleet.cli import options
+from fleet.cli.output import print_json
+from fleet.locations import DEFAULT_DATASET
+from fleet.reports.kinds import KINDS
+from fleet.text import printable
+
+commands = typer.Typer()
+_KINDS = [*KINDS, "all"]
+_WHEN = "A date, a time (UTC unless it has a zone) or a duration ago, such as 7d."
+
+
+@commands.command()
+def report(
+    kind: Annotated[str, Argument(metavar="KIND", help=", ".join(_KINDS), autocompletion=lambda: _KINDS)],
+    html: Annotated[Path | None, Option(metavar="FILE", help="Also write a self-contained page.")] = None,
+    run: Annotated[list[str] | None, Option("--run", metavar="RUN", help="Only this run, or latest.")] = None,
+    model: Annotated[list[str] | None, Option(metavar="NAME", help="Only this GPU model.")] = None,
+    group: Annotated[list[str] | None, Option(metavar="NAME", help="Only hosts of this group.")] = None,
+    since: Annotated[str | None, Option(metavar="TIME", help=_WHEN)] = None,
+    until: Annotated[str | None, Option(metavar="TIME", help="As --since; a date includes its day.")] = None,
+    protocol: Annotated[list[str] | None, Option(metavar="NAME", help="Only this protocol.")] = None,
+    channel: Annotated[list[str] | None, Option(metavar="NAME", help="Only this channel.")] = None,
+    condition: Annotated[
+        list[str] | None,
+        Option(metavar="NAME", help="What to pool: baseline (default), stressed, restarted."),
+    ] = None,
+    per_epoch: Annotated[bool, Option("--per-epoch", help="Count each epoch as a measurement.")] = False,
+    dataset: options.Dataset = DEFAULT_DATASET,
+    json: options.Json = False,
+) -> None:
+    """Analyse the dataset. Repeat a filter to allow several values."""
+    result = fleet.report(
+        kind,
+        dataset=dataset,
+        html=html,
+        run=run,
+        model=model,
+        group=group,
+        since=since,
+        until=until,
+        protocol=protocol,
+        channel=channel,
+        condition=condition,
+        per_epoch=per_epoch,
+    )
+    if json:
+        print_json(result.to_dict())
+    else:
+        from fleet.reports.terminal import print_report
+
+        print_report(result)
+    if html:
+        print(f"Wrote {printable(html)}", file=sys.stderr)

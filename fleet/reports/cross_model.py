@@ -1,0 +1,77 @@
+"""The cross-model report: each model's own result, side by side. Models are never pooled."""
+
+from collections.abc import Iterator, Sequence
+from itertools import groupby
+
+from fleet.analysis.pooled import Pooled
+from fleet.reports.document import Block, Finding, Note, Report, Section, Table, listed, number, tally
+from fleet.reports.groups import channel_notes, family, model_title
+from fleet.reports.pooled import SIGNIFICANT, nothing_to_pool
+from fleet.reports.source import Source
+
+TITLE = "Across models"
+PUBLISHED = Table(
+    "As published (github.com/divagr18/gpu-instance-fingerprint), p3",
+    ["Model", "Dies", "Right", "Separation", "Pairwise"],
+    [
+        ["A40", 19, "111/112", "4.28", None],
+        ["A40", 8, "100%", None, "4.09"],
+        ["RTX 3090", 7, "100%", None, "4.55"],
+        ["RTX 4090", 2, "6/6", None, "12.5"],
+        ["L40S", 2, "4/4", None, "17.2"],
+    ],
+)
+
+
+def build(source: Source) -> Report:
+    results = source.pooled
+    if not results:
+        return nothing_to_pool(TITLE, source)
+    blocks: list[Block] = [Note("Each die is matched among the dies of its own model only.")]
+    for protocol in sorted({result.protocol for result in results}):
+        blocks += _side_by_side(protocol, [result for result in results if result.protocol == protocol])
+    return Report(
+        TITLE, {"groups": results}, [_finding(results)], [Section("By model", [*blocks, PUBLISHED])]
+    )
+
+
+def _side_by_side(protocol: str, results: Sequence[Pooled]) -> Iterator[Block]:
+    yield Table(
+        protocol,
+        ["Model", "Channel", "Dies", "Drivers", "Right", "Separation", "Pairwise", "p"],
+        [
+            [
+                model_title(result),
+                result.channel,
+                result.chips,
+                listed(result.drivers, most=3) or None,
+                tally(result.correct, result.total),
+                number(result.separation),
+                number(result.pairwise_separation),
+                number(result.p_value, 4),
+            ]
+            for result in results
+        ],
+    )
+    for _, members in groupby(results, family):
+        channels = list(members)
+        yield from (Note(f"{model_title(channels[0])}, {note.text}") for note in channel_notes(channels))
+
+
+def _finding(results: Sequence[Pooled]) -> Finding:
+    best: dict[str, list[float]] = {}
+    for result in results:
+        best.setdefault(result.model, []).extend([] if result.p_value is None else [result.p_value])
+    outcomes: dict[str, list[str]] = {}
+    for model, p_values in best.items():
+        if not p_values:
+            outcome = "Too little data to test"
+        elif min(p_values) <= SIGNIFICANT:
+            outcome = "Dies are told apart within"
+        else:
+            outcome = "No better than shuffled labels within"
+        outcomes.setdefault(outcome, []).append(model)
+    sentences = [f"{outcome}: {listed(models)}." for outcome, models in sorted(outcomes.items())]
+    if len(best) == 1:
+        sentences.append("There is no other model to set beside it.")
+    return Finding("info", "models", " ".join(sentences))

@@ -1,0 +1,152 @@
+"""Charts as SVG."""
+
+import io
+import warnings
+from collections.abc import Mapping, Sequence
+from itertools import cycle, groupby
+from statistics import NormalDist
+from typing import Any
+
+import matplotlib
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
+
+from fleet.reports.document import Bars, Chart, DetCurves, Distributions, HeatMap, Lines, Numbers
+from fleet.text import printable
+
+# The Okabe-Ito colours, which colour-blind readers can tell apart.
+COLOURS = ["#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000", "#999933"]
+DASHES = ["--", ":", "-."]
+MOST_NAMED_SERIES = 24
+MOST_TICKS = 40
+LONGEST_LABEL = 48
+STYLE: dict[Any, Any] = {
+    "text.parse_math": False,
+    "svg.fonttype": "none",
+    "svg.hashsalt": "fleet",
+    "font.size": 10,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.prop_cycle": matplotlib.cycler(linestyle=["-", *DASHES]) * matplotlib.cycler(color=COLOURS),
+    "date.converter": "concise",
+}
+
+
+def svg(chart: Chart) -> str:
+    with matplotlib.rc_context(), warnings.catch_warnings():
+        # The user's own matplotlibrc could hand labels to LaTeX.
+        matplotlib.rcdefaults()
+        matplotlib.rcParams.update(STYLE)
+        # The browser draws the text, with its own fonts.
+        warnings.filterwarnings("ignore", "Glyph .* missing")
+        figure = Figure(figsize=(6.4, 4.6), layout="constrained")
+        _DRAW[type(chart)](figure.add_subplot(), chart)
+        out = io.StringIO()
+        figure.savefig(out, format="svg", dpi=200, metadata={"Date": None, "Creator": None})
+    return out.getvalue()
+
+
+def _heat_map(axes: Axes, chart: HeatMap) -> None:
+    finite = np.abs(chart.values[np.isfinite(chart.values)])
+    reach = (np.quantile(finite, 0.995) if finite.size else 0) or 1
+    scale: dict[str, Any] = {"cmap": "RdBu_r", "vmin": -reach, "vmax": reach} if chart.signed else {}
+    image = axes.imshow(chart.values, aspect="auto", interpolation="nearest", **scale)
+    axes.figure.colorbar(image, label=_label(chart.unit))
+    rows, columns = _ticks(chart.rows), _ticks(chart.columns)
+    axes.set_yticks(*rows, fontsize=9 if len(rows[0]) <= 20 else 7)
+    upright = sum(map(len, columns[1])) > 60
+    axes.set_xticks(*columns, fontsize=9 if len(columns[0]) <= 20 else 7, rotation=90 * upright)
+    axes.set_xlabel(_label(chart.x_label))
+
+
+def _ticks(names: Sequence[str]) -> tuple[list[float], list[str]]:
+    """One tick in the middle of each run of equal names, thinned out when there are many."""
+    runs = [(name, [at for at, _ in run]) for name, run in groupby(enumerate(names), lambda item: item[1])]
+    if len(runs) > MOST_TICKS:
+        runs = runs[:: len(runs) // 12]
+    return [float(np.mean(places)) for _, places in runs], [_label(name, 24) for name, _ in runs]
+
+
+def _distributions(axes: Axes, chart: Distributions) -> None:
+    arrays = {name: np.asarray(values, dtype=float) for name, values in chart.samples.items()}
+    samples = {name: values[np.isfinite(values)] for name, values in arrays.items()}
+    edges = np.histogram_bin_edges(np.concatenate([[], *samples.values()]), bins=50)
+    for (name, values), colour in zip(samples.items(), cycle(COLOURS)):
+        shares = 100 * np.histogram(values, edges)[0] / max(len(values), 1)
+        axes.stairs(shares, edges, fill=True, alpha=0.6, color=colour, label=_label(name))
+    axes.set(xlabel=_label(chart.x_label), ylabel="share of its kind (%)")
+    _finish(axes, chart.marks)
+
+
+def _lines(axes: Axes, chart: Lines) -> None:
+    named = len(chart.series) <= MOST_NAMED_SERIES
+    for name, (x, y) in chart.series.items():
+        marker = "o" if len(x) <= 40 else ""
+        if named:
+            axes.plot(x, y, marker=marker, markersize=3.5, linewidth=1.2, label=_label(name))
+        else:
+            axes.plot(x, y, "-", marker=marker, ms=1.5, lw=0.5, color=COLOURS[0], alpha=0.3, rasterized=True)
+    for (name, level), dashes in zip(chart.levels.items(), cycle(["-.", ":"])):
+        axes.axhline(level, color="#777777", linestyle=dashes, linewidth=1, label=_label(name))
+    if all(np.asarray(x).dtype.kind in "iu" for x, _ in chart.series.values()):
+        axes.xaxis.set_major_locator(MaxNLocator(integer=True))
+    axes.set(xlabel=_label(chart.x_label), ylabel=_label(chart.y_label))
+    _finish(axes, chart.marks)
+
+
+def _det_curves(axes: Axes, chart: DetCurves) -> None:
+    """Both axes are in normal deviates, on which normally distributed scores give a straight line."""
+    deviate = np.vectorize(NormalDist().inv_cdf, otypes=[float])
+    rates = np.array([0.0001, 0.001, 0.01, 0.05, 0.2, 0.5, 0.8])
+    lowest, highest = 0.00003, 0.9
+    for name, curve in chart.curves.items():
+        x, y = (deviate(np.clip(axis, lowest, 1 - lowest)) for axis in curve)
+        axes.plot(x, y, linewidth=1.6, label=_label(name))
+    limits = (deviate(lowest) - 0.1, deviate(highest))
+    axes.plot(limits, limits, "-", color="#bbbbbb", linewidth=0.6, zorder=0)
+    ticks = deviate([lowest, *rates[1:]]), ["0", *(f"{100 * rate:g}" for rate in rates[1:])]
+    axes.set_xticks(*ticks)
+    axes.set_yticks(*ticks)
+    axes.set(xlim=limits, ylim=limits, xlabel="false match rate (%)", ylabel="false non-match rate (%)")
+    axes.grid(color="#eeeeee")
+    _finish(axes, {})
+
+
+def _bars(axes: Axes, chart: Bars) -> None:
+    axes.barh(range(len(chart.bars)), np.array(list(chart.bars.values()), dtype=float), color=COLOURS[0])
+    axes.set_yticks(range(len(chart.bars)), [_label(name) for name in chart.bars], fontsize=8)
+    axes.invert_yaxis()
+    axes.margins(y=0.01)
+    axes.set_xlabel(_label(chart.x_label))
+    axes.figure.figure.set_figheight(max(4.6, 1.2 + 0.17 * len(chart.bars)))
+    _finish(axes, chart.marks)
+
+
+def _finish(axes: Axes, marks: Mapping[str, float | Numbers]) -> None:
+    """Draws the vertical marks and the legend."""
+    handles: list[Any] = [*axes.patches, *axes.lines]
+    handles = [handle for handle in handles if not handle.get_label().startswith(("_child", "_nolegend"))]
+    for (name, places), dashes, colour in zip(marks.items(), cycle(DASHES), cycle(["#444444", "#aa3377"])):
+        style = {"color": colour, "linestyle": dashes, "linewidth": 1, "label": _label(name)}
+        handles += [axes.axvline(place, **style) for place in np.atleast_1d(places)][:1]
+    if labels := [handle.get_label() for handle in handles]:
+        columns = max(1, min(4, 80 // (max(map(len, labels)) + 7)))
+        axes.figure.legend(
+            handles, labels, loc="outside lower center", ncols=columns, frameon=False, fontsize=9
+        )
+
+
+def _label(text: str, longest: int = LONGEST_LABEL) -> str:
+    shown = printable(text)
+    return shown if len(shown) <= longest else shown[: longest - 1] + "…"
+
+
+_DRAW: dict[type, Any] = {
+    HeatMap: _heat_map,
+    Distributions: _distributions,
+    Lines: _lines,
+    DetCurves: _det_curves,
+    Bars: _bars,
+}

@@ -1,0 +1,43 @@
+"""Puts a report together: one kind or all, with the origin of its data."""
+
+from dataclasses import replace
+from importlib import import_module
+
+from fleet.reports.document import Note, Report, Section
+from fleet.reports.kinds import KINDS
+from fleet.reports.provenance import provenance
+from fleet.reports.source import Source
+
+URGENCY = ["alert", "warning", "info"]
+
+
+def assemble(kind: str, source: Source) -> Report:
+    report = _all(source) if kind == "all" else _one(kind, source)
+    origin = provenance(source)
+    findings = sorted(report.findings, key=lambda finding: URGENCY.index(finding.level))
+    # In the terminal, a single report is read by the person who chose its data.
+    with_origin = source.charts or kind == "all"
+    return replace(
+        report,
+        data={"report": kind, "replayed": source.replayed, **report.data, **origin.data},
+        findings=[*origin.findings, *findings],
+        sections=[*report.sections, *(origin.sections if with_origin else [])],
+    )
+
+
+def _one(kind: str, source: Source) -> Report:
+    return import_module(f"fleet.reports.{KINDS[kind].module}").build(source)
+
+
+def _all(source: Source) -> Report:
+    reports = {kind: _one(kind, source) for kind in KINDS}
+    findings = dict.fromkeys(finding for report in reports.values() for finding in report.findings)
+    sections = [
+        replace(section, part=report.title) for report in reports.values() for section in report.sections
+    ]
+    absent = [Note(f"{kind}: {report.reason}") for kind, report in reports.items() if report.reason]
+    if absent:
+        sections.append(Section("Not in this data", absent))
+    data = {kind: {"reason": report.reason, **report.data} for kind, report in reports.items()}
+    reason = None if findings or len(absent) < len(reports) else "There is nothing to report on."
+    return Report("GPU fingerprint report", data, list(findings), sections, reason)

@@ -1,0 +1,46 @@
+"""A report as one HTML page that needs nothing else and runs no script."""
+
+from base64 import b64encode
+from datetime import UTC, datetime
+from importlib.metadata import version
+from itertools import groupby
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+from markupsafe import Markup
+
+from fleet.reports.document import Chart, Report, Table, by_topic, moment
+from fleet.reports.drawing import svg
+from fleet.text import printable
+
+OPEN_ROWS = 15
+MOST_ROWS = 2000
+OPEN_FINDINGS = 4
+
+
+def page(report: Report) -> str:
+    environment = Environment(
+        loader=PackageLoader("fleet.reports", "."),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        finalize=lambda value: value if isinstance(value, Markup) else printable(value),
+    )
+    environment.filters["image"] = _image
+    environment.tests["chart"] = lambda block: isinstance(block, Chart)
+    environment.tests["table"] = lambda block: isinstance(block, Table)
+    parts = groupby(report.sections, lambda section: section.part or section.title)
+    return environment.get_template("page.html").render(
+        report=report,
+        topics=by_topic(report.findings),
+        parts=[(title, list(sections)) for title, sections in parts],
+        made=f"Made by fleet {version('fleet')} on {moment(datetime.now(UTC))}.",
+        open_rows=OPEN_ROWS,
+        most_rows=MOST_ROWS,
+        open_findings=OPEN_FINDINGS,
+    )
+
+
+def _image(chart: Chart) -> Markup:
+    """As an image, a chart can run nothing, and a reader can save it as a file."""
+    return Markup("data:image/svg+xml;base64," + b64encode(svg(chart).encode()).decode())

@@ -1,0 +1,62 @@
+"""A report as terminal text."""
+
+from collections.abc import Iterator
+
+from rich import box, table
+from rich.console import Console, RenderableType
+from rich.text import Text
+
+from fleet.reports.document import Note, Report, Table, by_topic
+from fleet.text import printable
+
+MOST_ROWS = 20
+MOST_FINDINGS = 10
+_STYLES = {"alert": "bold red", "warning": "bold yellow", "info": "bold"}
+
+
+def print_report(report: Report) -> None:
+    console = Console(highlight=False)
+    if not console.is_terminal:
+        # A log or a pipe has no edge, and whole lines can be searched.
+        console.width = 10_000
+    for part in _parts(report):
+        console.print(part, soft_wrap=isinstance(part, Text) and not console.is_terminal)
+
+
+def _parts(report: Report) -> Iterator[RenderableType]:
+    yield _text(report.title, "bold underline")
+    if report.reason:
+        yield _text(report.reason)
+    for topic, findings in by_topic(report.findings).items():
+        for finding in findings[:MOST_FINDINGS]:
+            yield Text.assemble(_text(f"{topic.upper()}: ", _STYLES[finding.level]), _text(finding.text))
+        if len(findings) > MOST_FINDINGS:
+            yield _more(len(findings) - MOST_FINDINGS)
+    for section in report.sections:
+        shown = [block for block in section.blocks if isinstance(block, Note | Table)]
+        if shown:
+            title = ": ".join(dict.fromkeys(filter(None, [section.part, section.title])))
+            yield Text.assemble("\n", _text(title, "bold"))
+        for block in shown:
+            yield from [_text(block.text)] if isinstance(block, Note) else _table(block)
+
+
+def _table(block: Table) -> Iterator[RenderableType]:
+    if block.title:
+        yield _text(block.title, "italic")
+    grid = table.Table(box=box.SIMPLE_HEAD, show_edge=False, padding=(0, 1, 0, 0))
+    for name, numeric in zip(block.columns, block.numeric(), strict=True):
+        grid.add_column(_text(name), justify="right" if numeric else "left", overflow="fold")
+    for row in block.cells(MOST_ROWS):
+        grid.add_row(*map(Text, row))
+    yield grid
+    if len(block.rows) > MOST_ROWS:
+        yield _more(len(block.rows) - MOST_ROWS)
+
+
+def _more(count: int) -> Text:
+    return _text(f"... and {count:,} more; --json has them all.", "dim")
+
+
+def _text(text: str, style: str = "") -> Text:
+    return Text(printable(text), style)
