@@ -1,0 +1,155 @@
+"""A private Ray of one node: on loopback, behind a token, and gone when its owner is.
+
+Ray has no public switch for much of this, so its start-up is patched. tests/campaign/test_embedded.py
+checks the outcome, and must pass on both ends of the supported range of Ray.
+"""
+
+import os
+import secrets
+import subprocess
+import tempfile
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from functools import partial
+from pathlib import Path
+from typing import Any
+from unittest.mock import patch
+
+from fleet.campaign.driver import connect_driver, reread_settings
+from fleet.campaign.environment import environment
+from fleet.errors import FleetError
+
+SETTINGS = {
+    "RAY_AUTH_MODE": "token",
+    "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # despite its name: use loopback, on any system
+    "RAY_USAGE_STATS_ENABLED": "0",
+    "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",
+}
+SYSTEM_CONFIG = {
+    "enable_metrics_collection": False,
+    "task_events_report_interval_ms": 0,
+    "automatic_object_spilling_enabled": False,
+    # Records go straight from worker to driver, so neither /dev/shm nor free disk matters.
+    "max_direct_call_object_size": 64 << 20,
+    "task_rpc_inlined_bytes_limit": 128 << 20,
+    "local_fs_capacity_threshold": 1.0,
+    # On a GPU machine the memory is usually someone else's job, and no reason to kill our workers.
+    "memory_monitor_refresh_ms": 0,
+    "worker_niceness": 0,
+    # Workers stay in the raylet's process group, where the janitor finds them.
+    "process_group_cleanup_enabled": False,
+}
+SMALLEST_OBJECT_STORE = 80 << 20
+# Ray adds about 70 characters to its folder, and a socket's path may have 107.
+LONGEST_TEMP_FOLDER = 20
+# The raylet insists on two agents, each a Python process that imports Ray. fleet needs neither, so
+# they become idlers with no port. The last value of a repeated flag counts.
+WITHOUT_AGENTS = [
+    "--dashboard_agent_command=sh -c 'exec sleep 2147483647'",
+    "--runtime_env_agent_command=sh -c 'exec sleep 2147483647'",
+    "--metrics-agent-port=-1",
+    "--metrics_export_port=-1",
+    "--dashboard_agent_listen_port=-1",
+    "--runtime_env_agent_port=-1",
+]
+# Reads process groups until its input ends, which it does however the controller ends.
+JANITOR = """
+while read -r group; do groups="$groups -$group"; done
+[ -z "$groups" ] || kill -s KILL -- $groups
+rm -rf -- "$0" || { sleep 1; rm -rf -- "$0"; }
+"""
+
+
+class Janitor:
+    """A shell that outlives the controller just long enough to end Ray's processes and delete its folder."""
+
+    def __init__(self) -> None:
+        parent = tempfile.gettempdir()
+        self.folder = tempfile.mkdtemp(
+            prefix="fleet-", dir=parent if len(parent) <= LONGEST_TEMP_FOLDER else "/tmp"
+        )
+        self._started: list[subprocess.Popen] = []
+        self._shell = subprocess.Popen(
+            ["/bin/sh", "-c", JANITOR, self.folder],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.DEVNULL,
+            stderr=subprocess.DEVNULL,
+            bufsize=0,
+            start_new_session=True,
+        )
+
+    def start(self, command: list[str], **options: Any) -> subprocess.Popen:
+        """Start one of Ray's servers in a process group of its own."""
+        if Path(command[0]).name == "raylet":
+            command = [*command, *WITHOUT_AGENTS]
+        options["stdin"] = subprocess.DEVNULL
+        process = subprocess.Popen(command, **options, start_new_session=True)
+        self._started.append(process)
+        assert self._shell.stdin
+        self._shell.stdin.write(b"%d\n" % process.pid)
+        return process
+
+    def sweep(self, **_: Any) -> None:
+        assert self._shell.stdin
+        self._shell.stdin.close()
+        for process in (self._shell, *self._started):
+            process.wait()
+
+
+@contextmanager
+def embedded_ray(workers: int) -> Iterator[None]:
+    """Start Ray with `workers` processes ready, and connect to it."""
+    # The user's RAY_* variables describe some other cluster.
+    variables = {name: value for name, value in os.environ.items() if not name.startswith("RAY_")}
+    with ExitStack() as running:
+        try:
+            janitor = Janitor()
+            running.callback(janitor.sweep)
+            with environment({**variables, **SETTINGS, "RAY_AUTH_TOKEN": secrets.token_hex(32)}):
+                _start(janitor, workers, running)
+        except Exception as error:
+            raise FleetError(
+                "ray-start-failed",
+                f"Ray did not start on this machine: {error}",
+                "Check that the temporary folder has room and that the loopback interface is up.",
+            ) from error
+        yield
+
+
+def _start(janitor: Janitor, workers: int, running: ExitStack) -> None:
+    from ray._private import node, ray_constants, resource_and_label_spec, services
+
+    reread_settings()
+    with ExitStack() as starting:
+        replace = partial(_replace, starting)
+        replace(ray_constants, "ENABLE_RAY_CLUSTER", False)
+        replace(services, "ConsolePopen", janitor.start)
+        # Looking for accelerators loads NVML, and may ask a cloud's metadata address.
+        spec = resource_and_label_spec.ResourceAndLabelSpec
+        replace(spec, "_get_current_node_accelerator", staticmethod(lambda *_: (None, 0)))
+        for unused in ("start_api_server", "start_monitor", "start_log_monitor"):
+            replace(node.Node, unused, lambda *_, **__: None)
+        running.callback(_stop, janitor)
+        connect_driver(
+            address="local",
+            num_cpus=workers,
+            num_gpus=0,
+            include_dashboard=False,
+            object_store_memory=SMALLEST_OBJECT_STORE,
+            _temp_dir=janitor.folder,
+            _plasma_directory=janitor.folder,
+            _system_config=dict(SYSTEM_CONFIG),
+        )
+
+
+def _replace(stack: ExitStack, owner: object, name: str, value: object) -> None:
+    stack.enter_context(patch.object(owner, name, value))
+
+
+def _stop(janitor: Janitor) -> None:
+    import ray
+    from ray._private.node import Node
+
+    # Ray would give each server a second to leave politely. Nothing of theirs is worth keeping.
+    with patch.object(Node, "kill_all_processes", janitor.sweep):
+        ray.shutdown()

@@ -1,0 +1,36 @@
+"""What a campaign tells its caller as it goes. Events arrive on the thread that started the run."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class RunStarted:
+    run_id: str
+    job: str
+    hosts: int
+    steps: int
+
+
+@dataclass(frozen=True)
+class StepProgress:
+    """Sent as a step begins, and whenever a count changes. `succeeded` and `failed` count units."""
+
+    step: int
+    name: str
+    hosts: int
+    hosts_done: int = 0
+    succeeded: int = 0
+    failed: int = 0
+
+
+@dataclass(frozen=True)
+class Notice:
+    """News of one host, such as a retry or a stage of its restart. The text may come from the node."""
+
+    host: str
+    text: str
+
+
+Event = RunStarted | StepProgress | Notice
+OnEvent = Callable[[Event], None]

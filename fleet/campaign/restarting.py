@@ -1,0 +1,200 @@
+"""One machine's restart: send it at most once, then wait for proof that it happened."""
+
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import closing, suppress
+from dataclasses import dataclass, replace
+
+from fleet.campaign.context import Campaign
+from fleet.campaign.events import Notice
+from fleet.campaign.hooks import Hook
+from fleet.campaign.journal import Intent
+from fleet.campaign.sighting import (
+    ANSWER_SECONDS,
+    Sighting,
+    address_of,
+    refuse_unless_restartable,
+    reopen,
+    restart_between,
+    sight,
+)
+from fleet.errors import HostError, InputError
+from fleet.planning.hosts import parse_target
+from fleet.records import Host, ProbeStep, RebootStep, Row
+from fleet.transport.connect import open_channel
+from fleet.transport.session import ask
+
+FIRST_PAUSE_SECONDS = 0.5
+LONGEST_PAUSE_SECONDS = 5.0
+# Even the last look before a deadline gets time for a login.
+SHORTEST_LOOK_SECONDS = 15.0
+KEY_REFUSALS = ("ssh-host-key-changed", "ssh-host-key-unknown")
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """How the step ended for one host. `row` is for `reboots`, and None if no restart was sent."""
+
+    host: Host
+    row: Row | None
+    failure: HostError | None
+
+
+class Restarting:
+    """`hosts` are the names of one machine. The first has the command that restarts it."""
+
+    def __init__(
+        self, campaign: Campaign, index: int, step: RebootStep, hosts: list[Host], cancelled: threading.Event
+    ) -> None:
+        self._campaign = campaign
+        self._index = index
+        self._step = step
+        self._hosts = hosts
+        self._cancelled = cancelled
+        self._local: Hook | None = None
+        self._command_fault = ""
+        later = campaign.plan.job.steps[index + 1 :]
+        self._needs_cuda = any(
+            isinstance(step, ProbeStep) and step.probe.needs != "nothing" for step in later
+        )
+
+    def restart(self) -> Iterator[Notice | Outcome]:
+        try:
+            yield from self._send()
+        except HostError as error:
+            yield from (Outcome(host, None, error) for host in self._hosts)
+        else:
+            yield from self.wait(self._step.timeout)
+
+    def _send(self) -> Iterator[Notice]:
+        """Raises HostError only if nothing was sent."""
+        host, access = self._hosts[0], self._campaign.access
+        assert host.reboot
+        # Earlier batches may have taken hours, and the proof must start from the boot that is running now.
+        seen = sight(open_channel(host, access), host, ANSWER_SECONDS)
+        refuse_unless_restartable(host, seen)
+        if host.reboot.local:
+            self._commit(seen)
+            self._local = Hook(host.reboot.local, host, self._campaign.options.folder, self._step.timeout)
+        else:
+            answer: Row = {}
+            with closing(open_channel(host, access)) as channel:
+                self._commit(seen)
+                order = {"command": host.reboot.remote, "boot": seen.boot}
+                # A host that goes down takes its answer along, and behind a proxy does not even hang up.
+                with suppress(HostError):
+                    _, answer = ask(channel, host, "restart", order, SHORTEST_LOOK_SECONDS)
+            yield from self._command_ended(answer.get("status"), str(answer.get("output"))[:500])
+        yield Notice(host.name, "restart sent; waiting for a new boot")
+
+    def _commit(self, seen: Sighting) -> None:
+        """On disk before anything is sent: a crash may lose a restart, but can never repeat one."""
+        if self._cancelled.is_set():
+            raise HostError("interrupted", "The run was interrupted.")
+        names, address = [host.name for host in self._hosts], address_of(self._hosts[0])
+        self._campaign.journal.save_intent(
+            Intent(names, self._index, seen.boot, seen.host_key, address, time.time())
+        )
+
+    def _command_ended(self, status: object, output: str) -> Iterator[Notice]:
+        # No reason to stop waiting: `ssh HOST reboot` fails too, by being cut off. The output may hold a
+        # provider's token, so it is shown and not stored.
+        if isinstance(status, int) and status:
+            self._command_fault = f" Its restart command ended with status {status}."
+            yield Notice(
+                self._hosts[0].name, f"the restart command ended with status {status}: {output.strip()}"
+            )
+
+    def wait(self, seconds: float) -> Iterator[Notice | Outcome]:
+        """Look at each host until it is ready in a new boot, and at least once."""
+        deadline = time.monotonic() + seconds
+        for host in self._hosts:
+            yield from self._wait_for(host, deadline)
+
+    def _wait_for(self, host: Host, deadline: float) -> Iterator[Notice | Outcome]:
+        intent = self._campaign.journal.intents[host.name, self._index]
+        # Kept once it shows a new boot, while CUDA is still coming up.
+        seen: Sighting | None = None
+        pause = FIRST_PAUSE_SECONDS
+        while not self._cancelled.is_set():
+            if self._local and self._local.ended.is_set():
+                yield from self._command_ended(self._local.status, self._local.errors or self._local.output)
+                self._local = None
+            patience = max(deadline - time.monotonic(), SHORTEST_LOOK_SECONDS)
+            host, resolve_fault = self._resolved(host, patience)
+            error = None
+            try:
+                seen = sight(reopen(host, self._campaign.access, intent.host_key), host, patience)
+                if restart_between(intent.boot, seen.boot) and self._needs_cuda and not host.replay:
+                    sight(reopen(host, self._campaign.access, intent.host_key), host, patience, cuda=True)
+            except HostError as fault:
+                error = fault
+            proof = seen and restart_between(intent.boot, seen.boot)
+            # With `resolve`, a strange key may be the next tenant of an address that the host has left.
+            hopeless = error and error.code in KEY_REFUSALS and not (host.reboot and host.reboot.resolve)
+            if (proof and not error) or hopeless or time.monotonic() >= deadline:
+                outcome = proof or ("never-came-back" if error else "never-went-down")
+                row = self._row(host, intent, outcome, seen if proof or not error else None)
+                yield Outcome(host, row, self._failure(outcome, error, resolve_fault))
+                return
+            self._cancelled.wait(min(pause, max(0, deadline - time.monotonic())))
+            pause = min(pause * 1.5, LONGEST_PAUSE_SECONDS)
+
+    def _resolved(self, host: Host, patience: float) -> tuple[Host, str]:
+        """The host where its `resolve` hook now says it is. Failing that, where it was, and why."""
+        if not (host.reboot and host.reboot.resolve):
+            return host, ""
+        hook = Hook(host.reboot.resolve, host, self._campaign.options.folder, min(patience, ANSWER_SECONDS))
+        hook.ended.wait()
+        if hook.status:
+            return host, f" Its `resolve` command ended with status {hook.status}."
+        try:
+            target = parse_target(hook.output.rpartition("\n")[2].strip())
+        except InputError:
+            return host, " Its `resolve` command printed no [USER@]ADDRESS[:PORT] as its last line."
+        moved = replace(
+            host,
+            address=target.address or target.name,
+            port=target.port or host.port,
+            user=target.user or host.user,
+        )
+        if moved != host and not self._cancelled.is_set():
+            self._campaign.journal.save_address(moved)
+        return moved, ""
+
+    def _row(self, host: Host, intent: Intent, outcome: str, seen: Sighting | None) -> Row:
+        is_first = host.name == intent.hosts[0]
+        return {
+            "outcome": outcome,
+            "boot_before": intent.boot,
+            "boot_after": seen and seen.boot,
+            "host_key_before": intent.host_key if is_first else None,
+            "host_key_after": seen and seen.host_key,
+            "address_before": intent.address if is_first else None,
+            "address_after": address_of(host),
+            "seconds": time.time() - intent.sent_at,
+        }
+
+    def _failure(self, outcome: str, error: HostError | None, resolve_fault: str) -> HostError | None:
+        again = "`fleet resume` looks again, and never sends the restart twice."
+        faults = self._command_fault + resolve_fault
+        if outcome == "never-went-down":
+            why = f"The host was still in its old boot after {self._step.timeout:g} s.{faults}"
+            return HostError(outcome, why, f"Check its `reboot` command. {again}")
+        if error is None:
+            return None
+        if error.code in KEY_REFUSALS:
+            return HostError(
+                error.code,
+                "After the restart the host showed another key, so it may be another machine.",
+                "If restarts renew its key, set `accept_new_key: true` in its `reboot` entry. For this run, "
+                "correct known_hosts and use `fleet resume`.",
+            )
+        if outcome == "never-came-back":
+            why = f"The host was not back after {self._step.timeout:g} s: {error.message}{faults}"
+            return HostError(
+                outcome, why, f"Check its console, and give it a `resolve` hook if it moves. {again}"
+            )
+        why = f"The host restarted, but was not ready after {self._step.timeout:g} s: {error.message}"
+        return HostError("not-ready", why, f"{error.hint} {again}")

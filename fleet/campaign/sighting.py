@@ -1,0 +1,80 @@
+"""Which machine, in which boot, answers at a host's address."""
+
+from dataclasses import dataclass
+
+from fleet.agent.boot import boot
+from fleet.errors import HostError
+from fleet.records import Host
+from fleet.transport.channel import Channel
+from fleet.transport.connect import Access, open_channel
+from fleet.transport.session import ask
+
+ANSWER_SECONDS = 60.0
+HOST_REBOOTED, CONTAINER_RESTARTED = "host-rebooted", "container-restarted"
+
+
+@dataclass(frozen=True)
+class Sighting:
+    boot: str
+    host_key: str | None
+
+
+def sight(channel: Channel, host: Host, timeout: float, cuda: bool = False) -> Sighting:
+    hello, _ = ask(channel, host, "ready", {"cuda": cuda}, min(timeout, ANSWER_SECONDS))
+    return Sighting(hello.boot, getattr(channel, "host_key", None))
+
+
+def reopen(host: Host, access: Access, old_key: str | None) -> Channel:
+    """Connect after a restart. The old key is welcome at a new address; a new key needs the host's opt-in."""
+    if host.via != "ssh":
+        return open_channel(host, access)
+    from fleet.transport.ssh_trust import Trust, UnknownKey, fingerprint
+
+    try:
+        return open_channel(host, access, trust_key=bool(host.reboot and host.reboot.accept_new_key))
+    except UnknownKey as error:
+        if fingerprint(error.offered.key) != old_key:
+            raise
+        Trust(error.offered.settings, access).record(error.offered.key)
+    return open_channel(host, access)
+
+
+def restart_between(before: str, after: str) -> str | None:
+    """What the two boots prove. A part that either could not read proves nothing."""
+    parts = zip(before.partition("/")[::2], after.partition("/")[::2], strict=True)
+    for outcome, (old, new) in zip((HOST_REBOOTED, CONTAINER_RESTARTED), parts, strict=True):
+        if old and new and old != new:
+            return outcome
+    return None
+
+
+def refuse_unless_restartable(host: Host, seen: Sighting) -> None:
+    if not seen.boot.strip("/"):
+        raise HostError(
+            "boot-unreadable",
+            "Not restarted: the host shows neither a boot id nor its PID 1, so no restart could be proved.",
+            "Mount /proc there.",
+        )
+    same_kernel = seen.boot.partition("/")[0] == boot().partition("/")[0]
+    if host.via == "local" or (same_kernel and not restart_between(boot(), seen.boot)):
+        raise HostError(
+            "is-controller",
+            "Not restarted: this is the controller's own machine.",
+            "Run fleet from another one.",
+        )
+    if host.via == "ray":
+        from fleet.transport.ray_node import find_node
+
+        if "node:__internal_head__" in find_node(host)["Resources"]:
+            raise HostError(
+                "is-ray-head",
+                "Not restarted: the Ray cluster would end with its head node.",
+                "Reach this machine by SSH instead.",
+            )
+
+
+def address_of(host: Host) -> str:
+    address = host.address or host.name
+    if not host.port:
+        return address
+    return f"[{address}]:{host.port}" if ":" in address else f"{address}:{host.port}"

@@ -1,0 +1,139 @@
+"""fleet run, resume and status."""
+
+import sys
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+import fleet
+from fleet.campaign import DEFAULT_FANOUT
+from fleet.cli import options as shared
+from fleet.cli.output import Exit, print_json
+from fleet.cli.progress import live_progress, print_plan, print_summary
+from fleet.cli.prompts import confirm_keys
+from fleet.locations import DEFAULT_DATASET
+
+if TYPE_CHECKING:
+    from fleet.campaign.summary import RunSummary
+    from fleet.records import Plan
+
+commands = typer.Typer()
+
+RunId = Annotated[str | None, typer.Argument(metavar="[RUN]", help="Default: the dataset's latest run.")]
+AllowPatch = Annotated[
+    bool, typer.Option("--allow-patch", help="Run patched kernels on hosts marked `owned`.")
+]
+FANOUT = typer.Option("--fanout", metavar="N", help="How many hosts to probe at once.")
+
+
+@commands.command()
+def run(
+    job: Annotated[str, typer.Argument(metavar="JOB", help="A built-in job, such as active, or a job file.")],
+    hosts: shared.Hosts = None,
+    inventory: shared.Inventory = None,
+    limit: shared.Limit = None,
+    replicates: Annotated[
+        int | None, typer.Option("--replicates", metavar="N", help="Fresh processes for each GPU and step.")
+    ] = None,
+    option: Annotated[
+        list[str] | None,
+        typer.Option("--option", metavar="KEY=VALUE", help="Set a probe's option. Repeatable."),
+    ] = None,
+    dataset: shared.Dataset = DEFAULT_DATASET,
+    ssh_config: shared.SshConfig = None,
+    accept_new: shared.AcceptNew = False,
+    ray_address: shared.RayAddress = None,
+    fanout: Annotated[int, FANOUT] = DEFAULT_FANOUT,
+    allow_busy: shared.AllowBusy = False,
+    allow_patch: AllowPatch = False,
+    dry_run: shared.DryRun = False,
+    yes: shared.Yes = False,
+    json: shared.Json = False,
+) -> None:
+    """Run a job on some hosts, or on this machine, and store the results."""
+    plan = fleet.plan(
+        job, hosts or (), inventory=inventory, limit=limit, replicates=replicates, options=_pairs(option)
+    )
+    if dry_run:
+        (print_json if json else print_plan)(plan)
+        return
+    with live_progress(dataset) as progress:
+        summary = fleet.run(
+            plan,
+            dataset=dataset,
+            ssh_config=ssh_config,
+            accept_new=accept_new,
+            ray_address=ray_address,
+            fanout=fanout,
+            allow_busy=allow_busy,
+            allow_patch=allow_patch,
+            yes=yes,
+            confirm_restart=_confirm_restart,
+            confirm_keys=confirm_keys(),
+            on_event=progress,
+        )
+    _finish(summary, json)
+
+
+@commands.command()
+def resume(
+    run: RunId = None,
+    dataset: shared.Dataset = DEFAULT_DATASET,
+    ssh_config: shared.SshConfig = None,
+    accept_new: shared.AcceptNew = False,
+    ray_address: shared.RayAddress = None,
+    fanout: Annotated[int | None, FANOUT] = None,
+    allow_busy: shared.AllowBusy = False,
+    allow_patch: AllowPatch = False,
+    yes: Annotated[
+        bool, typer.Option("--yes", "-y", help="Not needed: the run's confirmation still holds.")
+    ] = False,
+    json: shared.Json = False,
+) -> None:
+    """Finish the units of a run that have no result. The run's own options still hold."""
+    with live_progress(dataset) as progress:
+        summary = fleet.resume(
+            run,
+            dataset=dataset,
+            ssh_config=ssh_config,
+            accept_new=accept_new,
+            ray_address=ray_address,
+            fanout=fanout,
+            allow_busy=allow_busy,
+            allow_patch=allow_patch,
+            confirm_keys=confirm_keys(),
+            on_event=progress,
+        )
+    _finish(summary, json)
+
+
+@commands.command()
+def status(run: RunId = None, dataset: shared.Dataset = DEFAULT_DATASET, json: shared.Json = False) -> None:
+    """Show a run's progress and failures."""
+    _finish(fleet.status(run, dataset=dataset), json)
+
+
+def _pairs(settings: list[str] | None) -> dict[str, str]:
+    pairs: dict[str, str] = {}
+    for setting in settings or ():
+        key, equals, value = (part.strip() for part in setting.partition("="))
+        if not key or not equals:
+            raise fleet.InputError(
+                "bad-option", f"--option {setting} is not KEY=VALUE.", "Try protocol=published."
+            )
+        if pairs.setdefault(key, value) != value:
+            raise fleet.InputError("bad-option", f"--option {key} is given two values.", "Give it once.")
+    return pairs
+
+
+def _confirm_restart(plan: "Plan") -> bool:
+    print_plan(plan, sys.stderr)
+    if not sys.stdin.isatty():
+        return False
+    print("Restart these hosts? [y/N] ", end="", file=sys.stderr, flush=True)
+    return sys.stdin.readline().strip().lower() in ("y", "yes")
+
+
+def _finish(summary: "RunSummary", json: bool) -> None:
+    (print_json if json else print_summary)(summary)
+    raise typer.Exit(Exit.SOME_FAILED if summary.failed else Exit.DONE)

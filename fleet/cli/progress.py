@@ -1,0 +1,179 @@
+"""A campaign on the terminal: its plan, its live progress and its summary."""
+
+import shlex
+import signal
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from time import monotonic
+from typing import TYPE_CHECKING, TextIO
+
+import typer
+
+from fleet.cli.output import Exit
+from fleet.errors import StoreError
+from fleet.locations import DEFAULT_DATASET
+from fleet.text import printable
+
+if TYPE_CHECKING:
+    from fleet.campaign.events import Event, StepProgress
+    from fleet.campaign.summary import RunSummary
+    from fleet.records import Host, Plan
+
+NAMES_SHOWN = 5
+# In a log, progress is a line now and then. On a terminal it is one line, rewritten.
+LOG_SECONDS = 10
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number} {noun}" + "s" * (number != 1)
+
+
+def _names(names: Sequence[str]) -> str:
+    more = len(names) - NAMES_SHOWN
+    return ", ".join(names[:NAMES_SHOWN]) + (f" and {more} more" if more > 0 else "")
+
+
+class Progress:
+    """Pass as `on_event`. Writes to standard error."""
+
+    def __init__(self) -> None:
+        self.run_id: str | None = None
+        self._steps = 0
+        self._live = sys.stderr.isatty()
+        self._line = ""
+        self._logged_at = monotonic()
+
+    def __call__(self, event: "Event") -> None:
+        from fleet.campaign.events import Notice, RunStarted
+
+        if isinstance(event, RunStarted):
+            self.run_id, self._steps = event.run_id, event.steps
+            self._say(f"{event.run_id}: job {event.job} on {count(event.hosts, 'host')}")
+        elif isinstance(event, Notice):
+            self._say(f"{event.host}: {event.text}")
+        else:
+            self._show(event)
+
+    def _show(self, step: "StepProgress") -> None:
+        line = (
+            f"[{step.step + 1}/{self._steps}] {step.name}: {step.hosts_done}/{step.hosts} hosts, "
+            f"{step.succeeded} ok, {step.failed} failed"
+        )
+        if step.hosts_done == step.hosts or (not self._live and monotonic() - self._logged_at > LOG_SECONDS):
+            self._line, self._logged_at = "", monotonic()
+            self._say(line)
+        elif self._live:
+            self._line = printable(line)
+            self._write("")
+
+    def _say(self, text: str) -> None:
+        self._write(printable(text) + "\n")
+
+    def _write(self, text: str) -> None:
+        # A closed terminal or pipe is no reason to stop measuring.
+        with suppress(OSError):
+            sys.stderr.write("\r\x1b[K" * self._live + text + self._line)
+            sys.stderr.flush()
+
+    def clear(self) -> None:
+        self._line = ""
+        self._write("")
+
+
+def resume_command(run_id: str, dataset: str) -> str:
+    from fleet.store.dataset import Dataset
+
+    option = [] if dataset == DEFAULT_DATASET else ["--dataset", Dataset(dataset).location]
+    return shlex.join(["fleet", "resume", run_id, *option])
+
+
+@contextmanager
+def live_progress(dataset: str) -> Iterator[Progress]:
+    """Show a campaign's progress. Ctrl-C, SIGTERM and a closed terminal end it with its results kept."""
+    progress = Progress()
+    for number in (signal.SIGTERM, signal.SIGHUP):
+        if signal.getsignal(number) == signal.SIG_DFL:
+            signal.signal(number, signal.default_int_handler)
+    try:
+        try:
+            yield progress
+        finally:
+            progress.clear()
+    except KeyboardInterrupt:
+        kept = (
+            progress.run_id
+            and f" Finished results are kept. Go on with: {resume_command(progress.run_id, dataset)}"
+        )
+        with suppress(OSError):
+            print(printable(f"Interrupted.{kept or ''}"), file=sys.stderr)
+        raise typer.Exit(Exit.INTERRUPTED) from None
+    except StoreError as error:
+        if progress.run_id:
+            error.hint += f"\nStored results are kept. Go on with: {resume_command(progress.run_id, dataset)}"
+        raise
+
+
+def print_summary(summary: "RunSummary", file: TextIO | None = None) -> None:
+    state = {"unknown": "(its plan is not on this machine)"}.get(summary.state, summary.state)
+    lines = [
+        f"{summary.run_id} {state}: job {summary.job} on {count(summary.hosts, 'host')}, "
+        f"{summary.succeeded} ok, {summary.failed} failed, in {summary.dataset}"
+    ]
+    lines += [f"  {outcome}: {_names(hosts)}" for outcome, hosts in summary.restarts.items()]
+    for failure in summary.failures:
+        gpus = f" ({_names(failure.gpus)})" if 0 < len(failure.gpus) <= 2 else ""
+        where = f"{count(failure.units, 'unit')} on {_names(failure.hosts)}{gpus}"
+        lines.append(f"  [{failure.code}] {where}: {failure.message} {failure.hint}".rstrip())
+    if summary.unfinished_hosts:
+        lines.append(f"Unfinished: {_names(summary.unfinished_hosts)}.")
+    if summary.state == "unfinished":
+        lines[-1] += f" Try again with: {resume_command(summary.run_id, summary.dataset)}"
+    print("\n".join(map(printable, lines)), file=file)
+
+
+def print_plan(plan: "Plan", file: TextIO | None = None) -> None:
+    from fleet.records import RebootStep
+
+    lines = [f"Job {plan.job.name} on {count(len(plan.hosts), 'host')}", "Steps:"]
+    for index, step in enumerate(plan.job.steps, 1):
+        if isinstance(step, RebootStep):
+            what = (
+                f"reboot: {step.batch} at a time, {step.timeout:g} s each, "
+                f"stopping at {count(step.max_failures + 1, 'failure')}"
+            )
+        else:
+            times = (
+                "once"
+                if step.probe.needs == "nothing"
+                else f"{count(step.replicates, 'replicate')} on each GPU"
+            )
+            what = ", ".join(
+                [f"{step.probe.name}: {times}", *(f"{key}={value}" for key, value in step.options.items())]
+            )
+        lines.append(f"  {index}. {what}")
+    restarts = any(isinstance(step, RebootStep) for step in plan.job.steps)
+    lines.append("Hosts:")
+    lines += [
+        f"  {host.name}: {_route(host)}" + (f"; {_restart(host)}" if restarts else "") for host in plan.hosts
+    ]
+    print("\n".join(map(printable, lines)), file=file)
+
+
+def _route(host: "Host") -> str:
+    if host.via == "local":
+        return "this machine"
+    if host.via == "ray":
+        return f"Ray node {host.address}" if host.address else "every GPU node of the Ray cluster"
+    user, port = f"{host.user}@" if host.user else "", f" -p {host.port}" if host.port else ""
+    return f"ssh {user}{host.address or host.name}{port}"
+
+
+def _restart(host: "Host") -> str:
+    if host.via == "local":
+        return "never restarted: it is the controller"
+    if host.reboot is None:
+        return "never restarted: it has no `reboot` entry"
+    if host.reboot.remote:
+        return f"RESTARTED by running there: {host.reboot.remote}"
+    return f"RESTARTED by running here: {host.reboot.local}"
