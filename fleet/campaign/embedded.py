@@ -10,7 +10,6 @@ import subprocess
 import tempfile
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from functools import partial
 from pathlib import Path
 from typing import Any
 from unittest.mock import patch
@@ -105,8 +104,21 @@ def embedded_ray(workers: int) -> Iterator[None]:
         try:
             janitor = Janitor()
             running.callback(janitor.sweep)
-            with environment({**variables, **SETTINGS, "RAY_AUTH_TOKEN": secrets.token_hex(32)}):
-                _start(janitor, workers, running)
+            with (
+                environment({**variables, **SETTINGS, "RAY_AUTH_TOKEN": secrets.token_hex(32)}),
+                quietly(janitor),
+            ):
+                running.callback(_stop, janitor)
+                connect_driver(
+                    address="local",
+                    num_cpus=workers,
+                    num_gpus=0,
+                    include_dashboard=False,
+                    object_store_memory=SMALLEST_OBJECT_STORE,
+                    _temp_dir=janitor.folder,
+                    _plasma_directory=janitor.folder,
+                    _system_config=dict(SYSTEM_CONFIG),
+                )
         except Exception as error:
             raise FleetError(
                 "ray-start-failed",
@@ -116,34 +128,24 @@ def embedded_ray(workers: int) -> Iterator[None]:
         yield
 
 
-def _start(janitor: Janitor, workers: int, running: ExitStack) -> None:
-    from ray._private import node, ray_constants, resource_and_label_spec, services
+@contextmanager
+def quietly(janitor: Janitor) -> Iterator[None]:
+    """A Ray node started inside this block is on loopback, has no extras, and is the janitor's."""
+    from ray._private import node, ray_constants, services
+    from ray._private.resource_and_label_spec import ResourceAndLabelSpec
 
     reread_settings()
-    with ExitStack() as starting:
-        replace = partial(_replace, starting)
-        replace(ray_constants, "ENABLE_RAY_CLUSTER", False)
-        replace(services, "ConsolePopen", janitor.start)
+    unused = dict.fromkeys(("start_api_server", "start_monitor", "start_log_monitor"), lambda *_, **__: None)
+    with (
+        patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False),
+        patch.object(services, "ConsolePopen", janitor.start),
+        patch.multiple(node.Node, **unused),
         # Looking for accelerators loads NVML, and may ask a cloud's metadata address.
-        spec = resource_and_label_spec.ResourceAndLabelSpec
-        replace(spec, "_get_current_node_accelerator", staticmethod(lambda *_: (None, 0)))
-        for unused in ("start_api_server", "start_monitor", "start_log_monitor"):
-            replace(node.Node, unused, lambda *_, **__: None)
-        running.callback(_stop, janitor)
-        connect_driver(
-            address="local",
-            num_cpus=workers,
-            num_gpus=0,
-            include_dashboard=False,
-            object_store_memory=SMALLEST_OBJECT_STORE,
-            _temp_dir=janitor.folder,
-            _plasma_directory=janitor.folder,
-            _system_config=dict(SYSTEM_CONFIG),
-        )
-
-
-def _replace(stack: ExitStack, owner: object, name: str, value: object) -> None:
-    stack.enter_context(patch.object(owner, name, value))
+        patch.object(
+            ResourceAndLabelSpec, "_get_current_node_accelerator", staticmethod(lambda *_: (None, 0))
+        ),
+    ):
+        yield
 
 
 def _stop(janitor: Janitor) -> None:

@@ -118,7 +118,7 @@ class Probing:
                 self._record(work, unit, "", failure=failure)
 
     def _accepted_rows(self, result: Result) -> list[Row]:
-        """The rows as they will be stored, filed under the unit that was owed whatever they say themselves."""
+        """The rows as they will be stored: under the unit that was owed, whatever they say themselves."""
         table = self._step.probe.table
         has_gpu = "gpu_uuid" in TABLES[table].schema.names
         identity = {"gpu_uuid": result.gpu, "replicate": result.replicate} if has_gpu else {}

@@ -137,7 +137,7 @@ class RollingRestart:
     def _halt(self, machines: list[Machine]) -> None:
         halted = HostError(
             "restarts-halted",
-            f"Not restarted: more restarts failed than the step's `max_failures` ({self._step.max_failures}).",
+            f"Not restarted: more restarts failed than `max_failures` allows ({self._step.max_failures}).",
             "Bring the failed hosts back, then run `fleet resume`.",
         )
         for machine in machines:

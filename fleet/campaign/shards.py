@@ -54,7 +54,7 @@ def visit_by_ray(visits: Sequence[Visit], access: Access, fanout: int) -> Genera
             shard = task.remote(share, access, threads, dict(os.environ), os.getcwd())  # noqa: PTH109
             unfinished[shard] = {visit.host.name for visit in share}
         while unfinished:
-            ready, _ = ray.wait(list(unfinished), timeout=TICK_SECONDS)
+            ready: list[Any] = ray.wait(list(unfinished), timeout=TICK_SECONDS)[0]
             if not ready:
                 yield []
             for shard in ready:
