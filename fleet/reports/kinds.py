@@ -16,5 +16,11 @@ KINDS = {
     "pooled": Kind("pooled"),
     "temporal": Kind("temporal"),
     "cross-model": Kind("cross_model"),
+    "stress": Kind("study.stress"),
+    "forgery": Kind("study.forgery", "forgery"),
+    "passive": Kind("study.passive", "passive"),
+    "boundary": Kind("study.boundary", "boundary"),
+    "defence": Kind("study.defence", "defence"),
+    "block-id": Kind("study.block_id", "block_ids"),
     "failures": Kind("failures", "units"),
 }

@@ -99,6 +99,8 @@ def _tensor_cores(document: Document) -> list[Row]:
 
 
 def _load(document: Document) -> list[Row]:
+    if not document["traj"]:
+        raise ValueError("it holds no sample")
     summary = _summary(document, "load", "matmul") | {"gpu_seconds": document["secs"]}
     names = ("seconds", "clock_mhz", "power_w", "temperature_c")
     series = zip(names, zip(*document["traj"], strict=True), strict=True)

@@ -25,7 +25,7 @@ PUBLISHED_KNOBS = {
     "delay": (8000, 30000),
 }
 NEW_KNOBS = {"shared_bytes": (16384, 32768, 49152), "counter_offset": (4096, 65536, 1 << 20)}
-WIDE_KNOBS = {
+WIDE_KNOBS: dict[str, tuple] = {
     "blocks": (1024, 2048, 3072, 4096, 6144, 8192),
     "threads": (32, 64, 128, 256, 512, 1024),
     "burn": (256, 1000, 5000, 15000, 40000),
