@@ -1,0 +1,182 @@
+"""Schedules, saved one to a file in the controller's private state folder."""
+
+import fcntl
+import os
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from datetime import datetime
+from itertools import count
+from pathlib import Path
+
+from pydantic import TypeAdapter
+
+from fleet.campaign.journal import saving_state
+from fleet.campaign.schedule_timing import Timing
+from fleet.campaign.state import _try_lock
+from fleet.errors import InputError
+from fleet.locations import state_folder
+from fleet.planning.values import quoted, suggest
+from fleet.records import Host
+from fleet.text import to_json
+
+
+@dataclass(frozen=True)
+class Order:
+    """What to run, as it was typed in `folder`. The job and the inventory are read again for each run."""
+
+    folder: str
+    job: str
+    hosts: tuple[str, ...]
+    inventory: str | None
+    limit: str | None
+    replicates: int | None
+    options: dict[str, str]
+    dataset: str
+    ssh_config: str | None
+    accept_new: bool
+    ray_address: str | None
+    allow_busy: bool
+    visible_devices: str | None
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """How one scheduled run ended. `run_id` is None if it could not start."""
+
+    schedule: str
+    run_id: str | None
+    dataset: str
+    finished_at: datetime
+    succeeded: int = 0
+    failures: tuple[str, ...] = ()
+    mismatches: tuple[str, ...] = ()
+    hook_error: str | None = None
+
+    @property
+    def status(self) -> str:
+        return "mismatch" if self.mismatches else "failure" if self.failures else "ok"
+
+
+@dataclass(frozen=True)
+class Underway:
+    """A run that has begun and not ended. It is resumed, whatever stopped it."""
+
+    run_id: str
+    started_at: datetime
+    resumes: int = 0
+
+
+@dataclass(frozen=True)
+class Schedule:
+    """`due` is None once nothing is left to run."""
+
+    name: str
+    added_at: datetime
+    timing: Timing
+    order: Order
+    hook: str | None
+    # The hosts that may be restarted, as they were when the user agreed.
+    consent: tuple[Host, ...]
+    due: datetime | None
+    # Those of them that a `resolve` command has since found elsewhere.
+    moved: tuple[Host, ...] = ()
+    underway: Underway | None = None
+    last: Outcome | None = None
+    running: bool = False
+
+
+_FORMAT = TypeAdapter(Schedule)
+
+
+def saved_names() -> list[str]:
+    with saving_state(Path("$XDG_STATE_HOME")):
+        return sorted(path.stem for path in state_folder("schedules").glob("*.json"))
+
+
+def create(schedule: Schedule, name: str | None) -> Schedule:
+    """Save under `name`, or under a free name made from the schedule's own."""
+    with _editing():
+        taken = saved_names()
+        if name is None:
+            stem = "-".join(re.findall(r"\w+", schedule.name))[:40] or "job"
+            candidates = (f"{stem}-{number}" if number > 1 else stem for number in count(1))
+            name = next(candidate for candidate in candidates if candidate not in taken)
+        if not re.fullmatch(r"\w[\w.-]{0,49}", name):
+            hint = "Use up to 50 letters, digits, dots and dashes."
+            raise InputError("bad-schedule", f"{quoted(name)} cannot name a schedule.", hint)
+        if name in taken:
+            raise InputError(
+                "duplicate", f"There is a schedule called {name}.", "Remove it, or use another --name."
+            )
+        schedule = replace(schedule, name=name)
+        _write(schedule)
+    return schedule
+
+
+def update(schedule: Schedule) -> Schedule:
+    """Save progress, unless the schedule was removed or replaced while it ran."""
+    with _editing():
+        saved = _read(schedule.name)
+        if saved and saved.added_at == schedule.added_at:
+            _write(schedule)
+    return schedule
+
+
+def remove(name: str) -> None:
+    with _editing():
+        if name not in (names := saved_names()):
+            raise InputError("no-schedule", f"There is no schedule {quoted(name)}.", suggest(name, names))
+        _file(name).unlink()
+
+
+def look_up(name: str) -> Schedule | None:
+    with _editing(), _file(name, "lock").open("a") as lock:
+        schedule = _read(name)
+        return schedule and replace(schedule, running=not _try_lock(lock.fileno(), fcntl.LOCK_SH))
+
+
+@contextmanager
+def claim(name: str) -> Iterator[Schedule | None]:
+    """The schedule, for this process alone, or None if another has it. A crash frees the lock."""
+    with saving_state(_file(name)):
+        lock = _file(name, "lock").open("a")
+    with lock:
+        # Under the editing lock, so that `look_up`'s instant with the lock is never taken for a run.
+        with _editing():
+            schedule = _read(name) if _try_lock(lock.fileno(), fcntl.LOCK_EX) else None
+        yield schedule
+
+
+@contextmanager
+def _editing() -> Iterator[None]:
+    with saving_state(Path("$XDG_STATE_HOME")), _file("", "editing").open("a") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        yield
+
+
+def _file(name: str, suffix: str = "json") -> Path:
+    return state_folder("schedules") / f"{name}.{suffix}"
+
+
+def _read(name: str) -> Schedule | None:
+    try:
+        return _FORMAT.validate_json(_file(name).read_bytes())
+    except FileNotFoundError:
+        return None
+    except ValueError:
+        hint = f"Run `fleet schedule remove {name}`, and add it again."
+        raise InputError("state-damaged", f"The schedule in {_file(name)} cannot be read.", hint) from None
+
+
+def _write(schedule: Schedule) -> None:
+    draft = _file(schedule.name, "new")
+    with draft.open("w") as file:
+        file.write(to_json(schedule, indent=2))
+        file.flush()
+        os.fsync(file.fileno())
+    draft.replace(_file(schedule.name))
+    folder = os.open(draft.parent, os.O_RDONLY)
+    os.fsync(folder)
+    os.close(folder)
