@@ -8,8 +8,8 @@ from typing import Any, Literal
 import numpy as np
 import pandas as pd
 
-from fleet.analysis.distances import distances
-from fleet.analysis.measurements import Measurements, blocks
+from fleet.analysis.distances import distances, members_of
+from fleet.analysis.measurements import Measurements, blocks, is_set
 from fleet.analysis.verdicts import judge
 from fleet.analysis.visits import visit_means, visit_numbers
 
@@ -42,15 +42,21 @@ class GpuCheck:
 
 def check_gpus(rows: pd.DataFrame, groups: Sequence[Measurements], visits: pd.DataFrame) -> list[GpuCheck]:
     """Every visit that has one to be compared with, and every UUID that is new to a known host."""
-    members = rows.groupby(visit_numbers(rows, visits)).indices
-    protocols = rows["protocol"].to_numpy(dtype=object)
-    used = {number: set(protocols[of_visit]) for number, of_visit in members.items()}
+    members = members_of(visit_numbers(rows, visits))
+    protocols, disturbed = (
+        rows["protocol"].to_numpy(dtype=object),
+        is_set(rows, "busy") | is_set(rows, "throttled"),
+    )
+    visits = visits.assign(
+        protocols=[set(protocols[members[number]]) for number in visits.index],
+        disturbed=[disturbed[members[number]].all() for number in visits.index],
+    )
 
     def compare(earlier: int, later: int) -> Any:
         return judge(rows.iloc[members[earlier]], rows.iloc[members[later]])
 
     checks = {}
-    for visit, before in _pairs(visits, used):
+    for visit, before in _pairs(visits):
         host, time = (None if pd.isna(value) else value for value in (visit.host, visit.measured_at))
         check = GpuCheck(host, visit.gpu_uuid, visit.model, visit.run_id, time, visit.restart, "new")
         if before is not None:
@@ -75,27 +81,33 @@ def check_gpus(rows: pd.DataFrame, groups: Sequence[Measurements], visits: pd.Da
     return list(checks.values())
 
 
-def _pairs(visits: pd.DataFrame, protocols: dict[int, set[str]]) -> Iterator[tuple[Any, Any]]:
-    """Each visit with the latest comparable one of its UUID, on its own host if there is one."""
+def _pairs(visits: pd.DataFrame) -> Iterator[tuple[Any, Any]]:
+    """Each visit with the one to compare it with, or with None if its UUID is new to a known host."""
     history: dict[str, list[Any]] = {}
     first_run: dict[str, str] = {}
     for visit in visits.itertuples():
         seen = history.setdefault(visit.gpu_uuid, [])
-        host = str(visit.host)
-        known_host = first_run.setdefault(host, visit.run_id) != visit.run_id and visit.source != "imported"
-        if not seen and (visit.restart or known_host):
-            yield visit, None
-        comparable = [
-            other
-            for other in reversed(seen)
-            if protocols[other.Index] & protocols[visit.Index] or other.model != visit.model
-        ]
-        here = (other for other in comparable if str(other.host) == host)
-        # One UUID on two hosts in one run is a duplicate, which is no story over time.
-        moved = (other for other in comparable if other.run_id != visit.run_id or visit.source == "imported")
-        if before := next(here, None) or next(moved, None):
+        known_host = first_run.setdefault(str(visit.host), visit.run_id) != visit.run_id
+        if before := _reference(visit, seen):
             yield visit, before
+        elif not seen and (visit.restart or (known_host and visit.source != "imported")):
+            yield visit, None
         seen.append(visit)
+
+
+def _reference(visit: Any, seen: Sequence[Any]) -> Any:
+    """The latest comparable visit of this UUID: an undisturbed one on the same host, if there is one."""
+    fallbacks: dict[tuple[bool, bool], Any] = {}
+    for other in reversed(seen):
+        elsewhere = str(other.host) != str(visit.host)
+        # One UUID on two hosts in one run is a duplicate, and no change over time.
+        duplicate = elsewhere and other.run_id == visit.run_id and visit.source != "imported"
+        if duplicate or (other.model == visit.model and other.protocols.isdisjoint(visit.protocols)):
+            continue
+        if not elsewhere and not other.disturbed:
+            return other
+        fallbacks.setdefault((other.disturbed, elsewhere), other)
+    return fallbacks[min(fallbacks)] if fallbacks else None
 
 
 def _look_alikes(

@@ -1,5 +1,7 @@
 """Euclidean distances by matrix products, and the seeded samples that bound their cost."""
 
+from typing import Any
+
 import numpy as np
 import pandas as pd
 
@@ -8,9 +10,11 @@ ROUNDING = 1e-12
 SEED = 0
 
 
-def members_of(labels: np.ndarray) -> dict[str, np.ndarray]:
+def members_of(labels: np.ndarray) -> dict[Any, np.ndarray]:
     """The row numbers of each label, in sorted order of the labels."""
-    return dict(sorted(pd.Series(labels).groupby(np.asarray(labels)).indices.items()))
+    codes, names = pd.factorize(np.asarray(labels), sort=True)
+    rows = np.split(np.argsort(codes, kind="stable"), np.cumsum(np.bincount(codes)))
+    return dict(zip(names, rows, strict=False))
 
 
 def centroids(vectors: np.ndarray, labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -25,17 +29,32 @@ def residuals(vectors: np.ndarray) -> np.ndarray:
     return vectors - vectors.mean(axis=0, dtype=np.float64)
 
 
-def distances(left: np.ndarray, right: np.ndarray) -> np.ndarray:
-    """From each row of `left` to each of `right`.
+class Targets:
+    """Vectors to measure distances to, many times over.
 
     Dies differ by a thousandth of their values, so the products are taken in float64, around the mean.
     """
-    origin = right.mean(axis=0, dtype=np.float64)
-    left, right = left - origin, right - origin
-    lengths = np.einsum("ij,ij->i", left, left)[:, None] + np.einsum("ij,ij->i", right, right)
-    squared = lengths - 2 * (left @ right.T)
-    squared[squared < ROUNDING * lengths] = 0
-    return np.sqrt(squared, out=squared)
+
+    def __init__(self, vectors: np.ndarray) -> None:
+        self._vectors = vectors
+        self._origin = vectors.mean(axis=0, dtype=np.float64)
+        self._centred = vectors - self._origin
+        self._lengths = np.einsum("ij,ij->i", self._centred, self._centred)
+
+    def distances_from(self, vectors: np.ndarray) -> np.ndarray:
+        # NumPy halves the work when both sides of the product are one array.
+        centred = self._centred if vectors is self._vectors else vectors - self._origin
+        lengths = np.einsum("ij,ij->i", centred, centred)[:, None] + self._lengths
+        squared = centred @ self._centred.T
+        squared *= -2
+        squared += lengths
+        squared[squared < ROUNDING * lengths] = 0
+        return np.sqrt(squared, out=squared)
+
+
+def distances(left: np.ndarray, right: np.ndarray) -> np.ndarray:
+    """From each row of `left` to each of `right`."""
+    return Targets(right).distances_from(left)
 
 
 def pairs(square: np.ndarray) -> np.ndarray:

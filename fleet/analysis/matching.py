@@ -11,6 +11,7 @@ import numpy as np
 
 from fleet.analysis.distances import (
     SEED,
+    Targets,
     centroids,
     distances,
     members_of,
@@ -137,8 +138,9 @@ def _nearest(
     codes = np.array([number.get(label, -1) for label in labels], dtype=np.int64)
     nearest = np.zeros(len(codes), dtype=np.int64)
     own, other = np.full(len(codes), np.inf), np.full(len(codes), np.inf)
+    targets = Targets(means)
     for block in blocks(len(codes)):
-        apart = distances(vectors[block], means)
+        apart = targets.distances_from(vectors[block])
         rows = np.flatnonzero(codes[block] >= 0)
         home = (rows, codes[block][rows])
         apart[home] = np.nan_to_num(apart[home] * stretch[home[1]], nan=np.inf)
@@ -185,8 +187,8 @@ def permutation_test(vectors: np.ndarray, labels: np.ndarray) -> PermutationTest
     gram = centred @ centred.T
     random = np.random.default_rng(SEED)
     labellings = np.array([codes, *(random.permutation(codes) for _ in range(PERMUTATIONS))])
-    # Batches of about a megabyte stay in the processor's cache.
-    batch = max(1, 2**17 // (len(codes) * (codes.max() + 1)))
+    # A few megabytes at a time: on a busy machine, many small products wait on each other's threads.
+    batch = max(1, 2**19 // (len(codes) * (codes.max() + 1)))
     hits = np.concatenate(
         [_hits(gram, labellings[at : at + batch]) for at in range(0, len(labellings), batch)]
     )
@@ -197,8 +199,9 @@ def _hits(gram: np.ndarray, labellings: np.ndarray) -> np.ndarray:
     """Leave-one-out hits under each labelling, from inner products alone."""
     counts = np.bincount(labellings[0])
     weights = (labellings[:, None, :] == np.arange(len(counts))[:, None]) / counts[:, None]
-    products = (weights.reshape(-1, len(gram)) @ gram).reshape(weights.shape)
-    squared = np.einsum("lkn,lkn->lk", weights, products)[:, :, None] - 2 * products + gram.diagonal()
+    squared = (weights.reshape(-1, len(gram)) @ (-2 * gram)).reshape(weights.shape)
+    squared -= np.einsum("lkn,lkn->lk", weights, squared)[:, :, None] / 2
+    squared += gram.diagonal()
     size = counts[labellings]
     own = np.take_along_axis(squared, labellings[:, None, :], axis=1)[:, 0]
     own = np.where(size > 1, own * (size / np.maximum(size - 1, 1)) ** 2, np.inf)

@@ -7,6 +7,8 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 import pandas as pd
 
+from fleet.analysis.distances import members_of
+
 COMPARABLE = ["model", "sm_count", "protocol", "channel"]
 ONE_MEASUREMENT = ["gpu_uuid", "run_id", "unit_id", "condition"]
 _ORDER = ["gpu_uuid", "measured_at", "run_id", "step", "replicate", "unit_id", "condition", "epoch"]
@@ -116,7 +118,7 @@ def _usable(rows: pd.DataFrame, identity: list[str], histogram: bool) -> tuple[p
 def _means(rows: pd.DataFrame, owner: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     values = rows["values"].to_numpy(dtype=object)
     width = len(values[0]) if len(values) else 0
-    members = pd.Series(owner).groupby(owner).indices
+    members = members_of(owner)
     vectors = np.empty((len(members), width), dtype=np.float32)
     with np.errstate(invalid="ignore"):
         for index, epochs in members.items():
@@ -147,16 +149,20 @@ def _without_gaps(group: Measurements) -> Measurements:
     """Keeps the positions that every measurement has, once the measurements with many gaps are gone."""
     if all(np.isfinite(group.vectors[block]).all() for block in blocks(len(group))):
         return group
-    missing = ~np.isfinite(group.vectors)
-    has_values = ~missing.all(axis=1)
-    usual = 2 * missing[has_values].sum(axis=0) <= has_values.sum()
-    keep = has_values & (missing[:, usual].sum(axis=1) <= MOST_MISSING * usual.sum())
-    shared = ~missing[keep].any(axis=0)
-    left_out = group.left_out | ({} if keep.all() else {"missing values": int((~keep).sum())})
+    known = np.isfinite(group.vectors)
+    has_values = known.any(axis=1)
+    usual = 2 * known.sum(axis=0) >= has_values.sum()
+    keep = has_values & (known.sum(axis=1, where=usual) >= (1 - MOST_MISSING) * usual.sum())
+    shared = known.all(axis=0, where=keep[:, None])
+    # Packed in place, since the matrix may fill half the memory. Writing never overtakes reading.
+    rows, width = np.flatnonzero(keep), int(shared.sum())
+    packed = group.vectors.reshape(-1)[: len(rows) * width].reshape(len(rows), width)
+    for block in blocks(len(rows)):
+        packed[block] = group.vectors[rows[block]][:, shared]
     return replace(
         group,
-        vectors=group.vectors[np.ix_(keep, shared)],
+        vectors=packed,
         about=group.about[keep].reset_index(drop=True),
         positions=group.positions[shared],
-        left_out=left_out,
+        left_out=group.left_out | ({} if keep.all() else {"missing values": int((~keep).sum())}),
     )

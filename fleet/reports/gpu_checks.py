@@ -24,7 +24,8 @@ UNCALIBRATED = "* Uncalibrated: judged against the die's own spread, with no kno
 def gpu_checks(checks: Sequence[GpuCheck]) -> Report:
     if not checks:
         return Report(TITLE, {"gpus": []})
-    ordered = sorted(checks[::-1], key=lambda check: list(_ANSWERS).index(check.outcome))
+    newest_first = checks[::-1]
+    ordered = sorted(newest_first, key=lambda check: list(_ANSWERS).index(check.outcome))
     table = Table(
         "",
         ["Host", "GPU", "After", "Agree", "Score", "Threshold"],

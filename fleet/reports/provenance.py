@@ -4,7 +4,6 @@ import pandas as pd
 
 from fleet.reports.document import Finding, Note, Report, Section, Table, counted, listed, moment
 from fleet.reports.source import REPLAYED, Source
-from fleet.store.schemas import TABLES
 
 TITLE = "Where the data came from"
 LIMITS = (
@@ -14,10 +13,10 @@ LIMITS = (
 
 
 def provenance(source: Source) -> Report:
-    tables = {name: _read(source, name) for name in source.tables}
     filters = {name: value for name, value in source.filters.items() if value is not None}
-    set_aside = 0 if source.replayed else int(source.origins.get(REPLAYED[0], 0))
-    runs = _runs(pd.concat([rows.assign(table=name) for name, rows in tables.items()]))
+    used = source.origins["source"].isin(source.sources)
+    set_aside = int(source.origins["source"][~used].isin(REPLAYED).sum())
+    runs = _runs(source.origins[used])
 
     findings = []
     if source.replayed:
@@ -50,12 +49,6 @@ def provenance(source: Source) -> Report:
     section = Section(TITLE, [Note(selection), *([table] if rows else []), Note(LIMITS)])
     data = {"filters": filters, "replayed_rows_left_out": set_aside, "runs": runs}
     return Report(TITLE, {"provenance": data}, findings, [section])
-
-
-def _read(source: Source, table: str) -> pd.DataFrame:
-    columns = ["run_id", "source", "measured_at", "host", "gpu_uuid", "model", "driver"]
-    known = [column for column in columns if column in TABLES[table].schema.names]
-    return source.read(table, known).reindex(columns=columns)
 
 
 def _runs(rows: pd.DataFrame) -> list[dict]:

@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import pandas as pd
+import pyarrow as pa
 
 from fleet.analysis.measurements import Measurements, group_measurements
 from fleet.analysis.pooled import Pooled, pool
@@ -16,6 +17,7 @@ if TYPE_CHECKING:
 
 REAL = ["measured", "imported"]
 REPLAYED = ["replayed"]
+_ORIGIN = ["run_id", "source", "measured_at", "host", "gpu_uuid", "model", "driver"]
 
 
 @dataclass(frozen=True)
@@ -34,24 +36,37 @@ class Source:
     charts: bool = False
 
     @cached_property
-    def origins(self) -> pd.Series:
-        """The number of selected rows from each source, before replays are set aside."""
-        parts = [self.dataset.read(table, ["source"], **self._filters(table)) for table in self.tables]
-        return pd.concat(parts)["source"].value_counts()
+    def origins(self) -> pd.DataFrame:
+        """Where each selected row of `tables` came from, before replays are set aside."""
+
+        def of(table: str) -> pd.DataFrame:
+            columns = [column for column in _ORIGIN if column in TABLES[table].schema.names]
+            return self.dataset.read(table, columns, **self._filters(table)).assign(table=table)
+
+        return pd.concat(map(of, self.tables), ignore_index=True).reindex(columns=[*_ORIGIN, "table"])
+
+    @cached_property
+    def replayed(self) -> bool:
+        """True when there are no real rows. Records of units count only where nothing was measured."""
+        measured = self.origins["model"].notna()
+        return list(self.origins["source"][measured | ~measured.any()].unique()) == REPLAYED
 
     @property
-    def replayed(self) -> bool:
-        return list(self.origins.index) == REPLAYED
+    def sources(self) -> list[str]:
+        return REPLAYED if self.replayed else REAL
 
     def read(self, table: str, columns: Sequence[str] | None = None, **equal: Any) -> pd.DataFrame:
         """The selected rows. A keyword here replaces the user's filter on that column; None lifts it."""
-        origin = {"source": REPLAYED if self.replayed else REAL}
+        origin = {"source": self.sources}
         return self.dataset.read(table, columns, **self._filters(table) | origin | equal)
 
     @cached_property
     def measurements(self) -> list[Measurements]:
         """The selected fingerprints under every condition; `Measurements.under` picks among them."""
-        return group_measurements(self.read("fingerprints"), self.per_epoch)
+        groups = group_measurements(self.read("fingerprints"), self.per_epoch)
+        # Arrow would keep the rows' memory, which is as large as the matrices.
+        pa.default_memory_pool().release_unused()
+        return groups
 
     @cached_property
     def pooled(self) -> list[Pooled]:

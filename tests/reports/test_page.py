@@ -1,0 +1,129 @@
+"""The page in a real browser, and hostile text in the page and the terminal."""
+
+import shutil
+from base64 import b64decode
+from xml.etree import ElementTree
+
+import pytest
+from playwright.sync_api import sync_playwright
+
+import fleet
+from fleet.text import printable
+from tests.rig import command
+from tests.rig.dies import configuration, failure, restart, store, uuid, visit, visits
+
+HOSTILE = "<script>alert(1)</script>\"'$\\x$\x1b[2J[red]=/漢"
+QUIET = [
+    "--disable-gpu",
+    "--disable-quic",
+    "--disable-background-networking",
+    "--disable-component-update",
+    "--disable-sync",
+    "--no-first-run",
+    "--host-resolver-rules=MAP * ~NOTFOUND",
+]
+
+
+@pytest.fixture(scope="module")
+def browser():
+    if not shutil.which("chromium"):
+        pytest.skip("needs chromium on PATH")
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=shutil.which("chromium"), args=QUIET)
+
+
+@pytest.fixture
+def show(browser):
+    """Opens a page, and insists that it loads whole, asks for nothing and fits its window."""
+    page = browser.new_page(viewport={"width": 1280, "height": 900})
+    events = []
+    page.on("request", lambda request: events.append(request.url))
+    page.on("dialog", lambda dialog: events.append(dialog.message))
+    page.on("console", lambda message: events.append(message.text))
+
+    def show(path):
+        page.goto(path.as_uri())
+        assert events == [path.as_uri()]
+        assert page.evaluate("[...document.images].every(image => image.naturalWidth > 0)")
+        assert page.evaluate("document.documentElement.scrollWidth <= innerWidth")
+        return page
+
+    yield show
+    page.close()
+
+
+def chart_text(page):
+    sources = page.evaluate("[...document.images].map(image => image.src)")
+    return [
+        "".join(ElementTree.fromstring(b64decode(source.partition(",")[2])).itertext()) for source in sources
+    ]
+
+
+def eventful(folder, dies, **options):
+    """A restart in which slot 1 got another die, a dead host, and a driver that changed."""
+    rows = visits(range(dies), **options) + visit(dies, claims=1, step=2, **options)
+    rows += visits([0, *range(2, dies)], step=2, **options)
+    return store(
+        folder,
+        rows,
+        reboots=[restart(f"host{slot}") for slot in range(dies)],
+        units=[failure("dead")],
+        hosts=[configuration("host0"), configuration("host0", 1, driver="590.2")],
+    )
+
+
+def test_findings_come_first_and_the_evidence_follows(tmp_path, show):
+    data = eventful(tmp_path / "data", 4)
+    command.fleet("report", "all", "--dataset", data, "--html", tmp_path / "new folder/page.html")
+    page = show(tmp_path / "new folder/page.html")
+    headings = page.locator("h2").all_inner_texts()
+    assert (headings[0], headings[-1]) == ("Findings", "Where the data came from")
+    assert "Across models" in headings
+    topics = [text.lower() for text in page.locator(".topic > strong").all_inner_texts()]
+    assert topics[0] == "swapped"
+    assert {"failed", "changed"} < set(topics)
+    assert f"{uuid(1)} on host1 is a different die" in page.locator(".alert").first.inner_text()
+    titles = " ".join(page.locator("figure h4").all_inner_texts())
+    for chart in (
+        "Distance between",
+        "Same die against different",
+        "DET curve",
+        "per-SM profile",
+        "Drift over time",
+    ):
+        assert chart in titles
+    assert any("after a container restart" in text for text in chart_text(page))
+
+
+def test_a_thousand_dies_make_a_page_that_can_be_read_and_sent(tmp_path, show):
+    data = eventful(tmp_path / "data", 1000, replicates=3)
+    fleet.report("all", dataset=data, html=tmp_path / "page.html")
+    page = show(tmp_path / "page.html")
+    assert (tmp_path / "page.html").stat().st_size < 5 * 2**20
+    assert page.evaluate("document.documentElement.scrollHeight") < 12_000
+    assert page.locator(".alert").first.bounding_box()["y"] < 400
+    assert uuid(1) in page.locator("tbody tr:visible", has_text="die swapped").inner_text()
+    assert page.locator("td", has_text=uuid(500)).count() >= 1
+
+
+def test_hostile_text_stays_text_in_the_page_and_the_terminal(tmp_path, show):
+    names = dict.fromkeys(["host", "model", "driver", "protocol", "channel"], HOSTILE)
+    rows = [
+        row
+        for die in range(2)
+        for step in (0, 2)
+        for row in visit(die, step=step, widths={"p2": 32}, gpu_uuid=f"_${die}^$<b>", **names)
+    ]
+    hosts = [configuration(HOSTILE), configuration(HOSTILE, 1, driver=HOSTILE, numa="[" * 5000)]
+    data = store(tmp_path / "data", rows, units=[failure(HOSTILE, HOSTILE, HOSTILE)], hosts=hosts)
+    finished = command.fleet("report", "all", "--dataset", data, "--html", tmp_path / "page.html")
+    assert f"The latest said: {printable(HOSTILE)}" in finished.stdout
+    assert "\x1b" not in finished.stdout
+    assert finished.stderr == f"Wrote {tmp_path / 'page.html'}\n"
+
+    page = show(tmp_path / "page.html")
+    assert page.locator("script, b").count() == 0
+    assert f"The latest said: {printable(HOSTILE)}" in page.locator("#findings").inner_text()
+    drawn = chart_text(page)
+    assert any("<script>alert(1)</script>\"'$\\x$" in text for text in drawn)
+    assert sum("_$0^$<b>" in text for text in drawn) >= 3
