@@ -1,18 +1,15 @@
-"""Lap races, one block on each SM: how fast each SM runs, and how far it is from the L2 cache."""
+"""Lap races, one block on each SM: how far each SM is from the L2 cache, and how its clock sags under load."""
 
 from __future__ import annotations
 
-import time
 from typing import NamedTuple
 
 import cupy
 import numpy as np
 
-from .launching import kernel, timed
+from .launching import as_graph, kernel, timed
 from .race import not_a_permutation
 
-ATOMICS_PER_LAP = 64
-_WORDS_PER_LINE = 32
 _WORDS_PER_COUNTER = 1024
 _STATIC_SHARED_ALLOWANCE = 1024
 
@@ -24,8 +21,7 @@ class Laps(NamedTuple):
     before: int
     counted: int
     after: int
-    # Idle seconds between launches, which spread the samples over time.
-    pause: float = 0.0
+    scratch_words: int = 1
 
 
 class Counts(NamedTuple):
@@ -48,17 +44,14 @@ def run(laps: Laps, sm_count: int) -> Counts:
     runner.max_dynamic_shared_size_bytes = shared
     counters = cupy.zeros(laps.launches * _WORDS_PER_COUNTER, "uint32")
     out = cupy.zeros(laps.launches * sm_count * 4, "uint32")
-    scratch = cupy.zeros(
-        laps.counted * ATOMICS_PER_LAP * _WORDS_PER_LINE if laps.kernel == "reach" else 1, "uint32"
-    )
+    scratch = cupy.zeros(laps.scratch_words, "uint32")
 
-    seconds = 0.0
-    for launch in range(laps.launches):
-        arguments = (counters, *map(np.int32, (launch, laps.before, laps.counted, laps.after)), out, scratch)
-        seconds += timed(
-            lambda given=arguments: runner((sm_count,), (laps.threads,), given, shared_mem=shared)
-        )
-        time.sleep(laps.pause)
+    def launch_all() -> None:
+        for launch in range(laps.launches):
+            settings = map(np.int32, (launch, laps.before, laps.counted, laps.after))
+            runner((sm_count,), (laps.threads,), (counters, *settings, out, scratch), shared_mem=shared)
+
+    seconds = timed(as_graph(launch_all))
     tickets, sm, cycles, nanoseconds = (
         out.get().reshape(laps.launches, sm_count, 4).T.swapaxes(1, 2).astype(float)
     )

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import time
 from typing import Any
 
 import numpy as np
@@ -11,11 +12,15 @@ from .laps import Laps
 from .race import Race
 
 PUBLISHED = "published-4096x128-fma15000-n3000"
-TUNED = "tuned-a"
+TUNED = "tuned-1"
 
-LIGHT = Laps("pace", threads=32, launches=12, before=50, counted=750, after=25, pause=0.02)
-HEAVY = LIGHT._replace(threads=512)
-REACH = Laps("reach", threads=1, launches=1, before=32, counted=256, after=48)
+ATOMICS_PER_LAP = 64
+# Each launch walks its own 2 MiB, one 128-byte line at a time.
+LATENCY = Laps("latency", threads=1, launches=2, before=32, counted=256, after=48, scratch_words=1 << 20)
+SAG = Laps("sag", threads=512, launches=128, before=10, counted=64, after=10)
+
+SETTLE_SECONDS = 2.0
+STEADY_SECONDS = 0.4
 
 
 def _row(channel: str, values: np.ndarray, gpu_seconds: float, **more: object) -> dict:
@@ -34,17 +39,32 @@ def _published_channels(gpu: Any, sum_launches: int, settings: Race) -> list[dic
     ]
 
 
-def _lap_channels(gpu: Any, suffix: str, settings: Laps) -> list[dict]:
-    counts = laps.run(settings, gpu.sm_count)
-    relative = counts.tickets / counts.tickets.mean(axis=1, keepdims=True)
-    if settings.kernel == "pace":
-        names, by_sm = ("pace", "clock"), 1000 * counts.cycles / counts.nanoseconds
-    else:
-        names, by_sm = ("reach", "latency"), counts.cycles / (settings.counted * laps.ATOMICS_PER_LAP)
+def _typical(launches: np.ndarray) -> np.ndarray:
+    """The mean of the middle half, which an interrupted launch cannot move."""
+    quarter = len(launches) // 4
+    return np.sort(launches, axis=0)[quarter : len(launches) - quarter].mean(axis=0)
+
+
+def _lap_channels(name: str, counts: laps.Counts, timed_values: np.ndarray) -> list[dict]:
+    # Blocks land on other SMs from launch to launch, so without %smid only the sorted values compare.
+    tickets = np.sort(counts.tickets / counts.tickets.mean(axis=1, keepdims=True), axis=1)
     return [
-        _row(names[0] + suffix, relative.mean(axis=0), counts.gpu_seconds),
-        _row(names[1] + suffix, counts.by_sm(by_sm).mean(axis=0), counts.gpu_seconds),
+        _row(name, _typical(counts.by_sm(timed_values)), counts.gpu_seconds),
+        _row(name + "-tickets", _typical(tickets), counts.gpu_seconds),
     ]
+
+
+def _settle(gpu: Any) -> None:
+    """After a load the clock climbs back for some tenths of a second. Waits for that, with the GPU idle."""
+    began = changed = time.monotonic()
+    clock = None
+    while time.monotonic() < min(began + SETTLE_SECONDS, changed + STEADY_SECONDS):
+        now = gpu.telemetry()
+        if now["sm_clock_mhz"] == now["max_sm_clock_mhz"] and not now["throttled"]:
+            return
+        if now["sm_clock_mhz"] != clock or now["throttled"]:
+            clock, changed = now["sm_clock_mhz"], time.monotonic()
+        time.sleep(0.02)
 
 
 def published(gpu: Any) -> list[dict]:
@@ -53,11 +73,12 @@ def published(gpu: Any) -> list[dict]:
 
 
 def tuned(gpu: Any) -> list[dict]:
+    _settle(gpu)
+    walk, burst = laps.run(LATENCY, gpu.sm_count), laps.run(SAG, gpu.sm_count)
     rows = [
+        *_lap_channels("latency", walk, walk.cycles / (LATENCY.counted * ATOMICS_PER_LAP)),
+        *_lap_channels("sag", burst, 1000 * burst.cycles / burst.nanoseconds),
         *_published_channels(gpu, 64, Race(launches=32, batched=True)),
-        *_lap_channels(gpu, "", REACH),
-        *_lap_channels(gpu, "", LIGHT),
-        *_lap_channels(gpu, "-loaded", HEAVY),
     ]
     return [{**row, "protocol": TUNED} for row in rows]
 

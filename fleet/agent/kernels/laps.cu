@@ -46,39 +46,61 @@ __device__ __forceinline__ void step(float& x) {
     asm volatile("fma.rn.f32 %0, %0, %1, %2;" : "+f"(x) : "f"(1.0000001f), "f"(1e-6f));
 }
 
-// A lap is a chain of FMAs, so it follows the SM's clock. Further warps, if any, only draw power; they
-// leave the first warp's scheduler alone.
-extern "C" __global__ void pace(unsigned* counters, int launch, int before, int laps, int after,
-                                unsigned* out, float* sink) {
+// Ordinary matrix arithmetic, on operands that keep the bits switching.
+__device__ __forceinline__ void multiply(float* sum, const unsigned* a, const unsigned* b) {
+#if __CUDA_ARCH__ >= 800
+    asm volatile("mma.sync.aligned.m16n8k16.row.col.f32.f16.f16.f32 {%0,%1,%2,%3}, {%4,%5,%6,%7}, {%8,%9}, {%0,%1,%2,%3};"
+                 : "+f"(sum[0]), "+f"(sum[1]), "+f"(sum[2]), "+f"(sum[3])
+                 : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b[0]), "r"(b[1]));
+#else
+    for (int i = 0; i < 4; i++) sum[i] = fmaf(__uint_as_float(a[i]), __uint_as_float(b[0]), -sum[i]);
+#endif
+}
+
+// A burst of matrix work on every SM at once pulls the supply voltage down, and each GPC's oscillator slows
+// by its own amount. A lap is a chain of FMAs, so it follows that clock. The working warps leave the first
+// warp's scheduler alone.
+extern "C" __global__ void sag(unsigned* counters, int launch, int before, int laps, int after,
+                               unsigned* out, float* sink) {
     __shared__ volatile int done;
     if (threadIdx.x == 0) done = 0;
     __syncthreads();
-    float x = 1.0f + threadIdx.x;
+    float x = 1.0f;
     if (threadIdx.x == 0) {
         // Staggered starts make the counter tick evenly.
-        for (int i = 0; i < blockIdx.x * 512 / gridDim.x; i++) step(x);
+        for (int i = 0; i < blockIdx.x * 128 / gridDim.x; i++) step(x);
         auto lap = [&] {
-#pragma unroll 128
-            for (int i = 0; i < 512; i++) step(x);
+#pragma unroll
+            for (int i = 0; i < 128; i++) step(x);
         };
         time_laps(lap, before, laps, after, counters, launch, out);
         done = 1;
+        // Rest, so that the next burst starts from a recovered supply.
+#pragma unroll 1
+        for (int i = 0; i < 300; i++) lap();
     } else if (threadIdx.x / 32 % 4) {
-        // A chaotic map, so that the bits keep switching.
-        float a = __sinf(x), b = __cosf(x);
-        while (!done) {
-#pragma unroll
-            for (int i = 0; i < 64; i++) a = fmaf(a, a, -1.99f), b = fmaf(b, b, -1.98f);
+        unsigned halves[16], bits = threadIdx.x * 2654435761u + 12345;
+        for (int i = 0; i < 16; i++) {
+            bits = bits * 1664525u + 1013904223u, bits ^= bits >> 13;
+            halves[i] = bits & 0x8fff8fffu | 0x30003000u;
         }
-        x = a + b;
+        float sums[4][4] = {};
+        while (!__any_sync(~0u, done)) {
+#pragma unroll
+            for (int i = 0; i < 16; i++)
+                multiply(sums[i % 4], halves + (i + i / 4) % 4 * 4, halves + (3 * i + 5) % 8 * 2);
+        }
+        for (int i = 0; i < 16; i++) x += sums[i / 4][i % 4];
     }
+    // Never so in practice, but the compiler must keep the work.
     if (x == 3.0f) *sink = x;
 }
 
 // A lap is 64 dependent atomics, each on its own cache line, so it follows the SM's distance from the L2
 // slices. The counted laps cover every line once, which makes the buffer's address irrelevant.
-extern "C" __global__ void reach(unsigned* counters, int launch, int before, int laps, int after,
+extern "C" __global__ void latency(unsigned* counters, int launch, int before, int laps, int after,
                                  unsigned* out, unsigned* lines) {
+    lines += launch * laps * 64 * 32;
     // Each block has its own odd stride, so that none queues behind another.
     unsigned count = laps * 64, line = blockIdx.x * count / gridDim.x, stride = 2 * blockIdx.x + 1;
     auto lap = [&] {

@@ -9,8 +9,8 @@ import cupy
 import numpy as np
 
 from .. import protocols
-from ..failure import Failure
 from ..launching import kernel, synchronise
+from ..limits import too_hot
 
 TABLE = "fingerprints"
 NEEDS = "cupy"
@@ -40,7 +40,7 @@ def _load(gpu: Any, seconds: float, limit: float) -> dict:
     data = cupy.zeros(4 * _VECTORS, "float32")
     samples = [gpu.telemetry()]
     began = time.monotonic()
-    while not _too_hot(samples[-1], limit) and time.monotonic() - began < seconds:
+    while not too_hot(samples[-1], limit) and time.monotonic() - began < seconds:
         next_sample = time.monotonic() + _SAMPLE_SECONDS
         while time.monotonic() < next_sample:
             synchronise()
@@ -58,15 +58,5 @@ def _load(gpu: Any, seconds: float, limit: float) -> dict:
         "load_peak_temperature_c": max(sample["temperature_c"] for sample in samples),
         "load_sm_clock_mhz": steady("sm_clock_mhz"),
         "load_power_w": steady("power_w"),
-        "load_hit_limit": _too_hot(samples[-1], limit),
+        "load_hit_limit": too_hot(samples[-1], limit),
     }
-
-
-def _too_hot(sample: dict, limit: float) -> bool:
-    if sample["temperature_c"] is None:
-        raise Failure(
-            "no-temperature",
-            "The GPU's temperature cannot be read, so a load could not be stopped at the limit.",
-            "Use the `active` job on this host.",
-        )
-    return sample["temperature_c"] >= limit

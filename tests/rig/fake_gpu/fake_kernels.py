@@ -39,11 +39,11 @@ def _laps(blocks, launch, laps, out, cycles, speed):
     out.reshape(-1, blocks, 4)[launch] = np.column_stack([tickets, np.arange(blocks), cycles, nanoseconds])
 
 
-def pace(gpu, blocks, counters, launch, before, laps, after, out, sink):
-    _laps(blocks, launch, laps, out, np.full(blocks, 2048.0 * laps), silicon.speeds(gpu["die"], blocks, rng))
+def sag(gpu, blocks, counters, launch, before, laps, after, out, sink):
+    _laps(blocks, launch, laps, out, np.full(blocks, 512.0 * laps), silicon.speeds(gpu["die"], blocks, rng))
 
 
-def reach(gpu, blocks, counters, launch, before, laps, after, out, lines):
+def latency(gpu, blocks, counters, launch, before, laps, after, out, lines):
     cycles = 64 * laps * silicon.latencies(gpu["die"], blocks, rng)
     _laps(blocks, launch, laps, out, cycles, silicon.speeds(gpu["die"], blocks, rng))
 

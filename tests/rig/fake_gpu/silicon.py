@@ -4,7 +4,7 @@ import numpy as np
 
 
 def speeds(die, sm_count, rng):
-    return 1 + np.random.default_rng([die, 0]).normal(0, 1e-3, sm_count) + rng.normal(0, 5e-5, sm_count)
+    return 1 + np.random.default_rng([die, 0]).normal(0, 5e-3, sm_count) + rng.normal(0, 2e-4, sm_count)
 
 
 def latencies(die, sm_count, rng):
@@ -14,7 +14,7 @@ def latencies(die, sm_count, rng):
 def arrival_order(die, sm_count, blocks, rng):
     """Each block's ticket and SM."""
     sms = np.arange(blocks) % sm_count
-    finish = 1 / speeds(die, sm_count, rng)[sms] + rng.normal(0, 3e-4, blocks)
+    finish = 1 / speeds(die, sm_count, rng)[sms] + rng.normal(0, 1.5e-3, blocks)
     return finish.argsort().argsort(), sms
 
 
@@ -25,8 +25,8 @@ def channels(die, sm_count, rng):
     return {
         "p2": np.bincount(sms, ranks) / np.bincount(sms),
         "p3": ranks,
-        "clock": 1980 * speed,
+        "sag": 1800 * speed,
         "latency": latency,
-        "pace": speed.mean() / speed,
-        "reach": latency / latency.mean(),
+        "sag-tickets": np.sort(speed.mean() / speed),
+        "latency-tickets": np.sort(latency / latency.mean()),
     }
