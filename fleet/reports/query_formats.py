@@ -5,6 +5,7 @@ import io
 import json
 import re
 from collections.abc import Iterator, Sequence
+from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -14,12 +15,12 @@ import pyarrow.parquet as pq
 from rich.cells import cell_len
 
 from fleet.errors import InputError
+from fleet.store.schemas import TIME, VECTOR
 from fleet.text import plain, printable
 
 _ITEMS_SHOWN = 6
 _WIDEST_PADDING = 60
-# A spreadsheet runs a cell that starts so, and some split cells at a semicolon.
-_FORMULA = re.compile(r"(^|;)(?=[\s\"]*[=+@-])")
+_FORMULA = re.compile(r"\s*[=+@-]")
 
 
 def write_table(result: pa.Table, stream: BinaryIO) -> None:
@@ -94,14 +95,28 @@ def _value(cell: pa.Scalar) -> Any:
     if not cell.is_valid:
         return None
     if kind == pa.float32():
-        # The shortest digits that give this float32 back, not those of the double that holds it.
-        return float(str(np.float32(cell.as_py())))
+        return _shortest(cell.as_py())
+    if kind == VECTOR:
+        return [None if item is None else _shortest(item) for item in cell.as_py()]
     if pa.types.is_decimal(kind):
         return float(cell.as_py()) if kind.scale else int(cell.as_py())
     if pa.types.is_interval(kind):
         span = cell.as_py()
         return f"P{span.months}M{span.days}DT{span.nanoseconds / 1e9:f}S"
-    return cell.as_py()
+    try:
+        if kind == TIME:
+            # pyarrow would import pandas for the time zone, which doubles the time of a small query.
+            return datetime.fromtimestamp(0, UTC) + timedelta(microseconds=cell.value)
+        return cell.as_py()
+    except OverflowError:
+        raise InputError(
+            "bad-sql", "A time lies outside the years 1 to 9999.", "Cast it to VARCHAR."
+        ) from None
+
+
+def _shortest(number: float) -> float:
+    """The fewest digits that give a float32 back, not those of the double that holds it."""
+    return float(str(np.float32(number)))
 
 
 def _json(value: Any) -> str:
@@ -122,5 +137,6 @@ def _csv_cell(value: Any) -> Any:
     if isinstance(value, list | dict):
         value = _json(value)
     if isinstance(value, str):
-        return _FORMULA.sub(r"\1'", "\n".join(map(printable, value.split("\n"))))
+        text = "\n".join(map(printable, value.split("\n")))
+        return f"'{text}" if _FORMULA.match(text) else text
     return plain(value)

@@ -22,7 +22,7 @@ def open_storage(address: str | Path) -> Storage:
         raise StoreError("bad-dataset", "The dataset's location is empty.", "Give a folder or a URI.")
     uri = _URI.fullmatch(str(address))
     if uri is None:
-        return LocalStorage(Path(address).expanduser().resolve())
+        return _local(Path(address).expanduser())
     options = urlencode([pair for pair in parse_qsl(uri["query"]) if pair[0] in _PUBLIC_OPTIONS], safe=":/")
     location = f"{uri['scheme']}{uri['path'].rstrip('/')}?{options}".removesuffix("?")
     try:
@@ -36,5 +36,12 @@ def open_storage(address: str | Path) -> Storage:
             "Write s3://BUCKET/PATH, and percent-encode any credentials in it.",
         ) from None
     if isinstance(filesystem, fs.LocalFileSystem):
-        return LocalStorage(Path(root).resolve())
+        return _local(Path(root))
     return Storage(filesystem, root, location)
+
+
+def _local(path: Path) -> LocalStorage:
+    folder = path.resolve()
+    if re.search("[\ud800-\udfff]", str(folder)):
+        raise StoreError("bad-dataset", f"{folder} is not a UTF-8 path.", "Rename it, or use a UTF-8 locale.")
+    return LocalStorage(folder)

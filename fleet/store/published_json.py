@@ -2,6 +2,7 @@
 
 import json
 import re
+import unicodedata
 from pathlib import Path
 from typing import Any
 
@@ -28,7 +29,8 @@ def read_document(path: Path) -> dict[str, Any]:
     except RecursionError:
         raise ValueError(_TOO_DEEP) from None
     except json.JSONDecodeError as error:
-        raise ValueError(f"it is cut off or is not JSON ({error})") from None
+        found = repr(error.doc[error.pos :][:20]) if error.doc[error.pos :].strip() else "the end"
+        raise ValueError(f"it is cut off or is not JSON ({error}, at {found})") from None
     if not isinstance(document, dict):
         raise ValueError("it is not a JSON object")
     return document
@@ -37,8 +39,9 @@ def read_document(path: Path) -> dict[str, Any]:
 def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     mapping: dict[str, Any] = {}
     for key, value in pairs:
-        if mapping.setdefault(key, value) != value:
+        if key in mapping and mapping[key] != value:
             raise ValueError(f"the key {key[:80]!r} has two values")
+        mapping[key] = value
     return mapping
 
 
@@ -48,7 +51,7 @@ def _normalised(value: Any, depth_left: int) -> Any:
         raise ValueError(_TOO_DEEP)
     if isinstance(value, dict):
         return {
-            key: item.strip()
+            key: _tidy(item)
             if key in _TEXT_KEYS and isinstance(item, str)
             else _normalised(item, depth_left - 1)
             for key, item in value.items()
@@ -58,3 +61,8 @@ def _normalised(value: Any, depth_left: int) -> Any:
     if isinstance(value, str) and _NUMBER.fullmatch(value):
         value = float(value)
     return int(value) if isinstance(value, float) and value.is_integer() else value
+
+
+def _tidy(text: str) -> str:
+    """A model's name must not split in two over how a space or an accent was saved."""
+    return " ".join(unicodedata.normalize("NFC", text).split())

@@ -25,7 +25,9 @@ class Selection:
         if unknown := {*(columns or ()), *tested} - set(schema.names):
             raise InputError("unknown-column", f"The table {table} has no column {min(unknown)!r}.")
         self.fields = [schema.field(name) for name in dict.fromkeys(columns or schema.names)]
-        self.partitions = {name: _as_list(given.pop(name)) for name in partitions if name in given}
+        self.partitions = {
+            name: list(map(str, _as_list(given.pop(name)))) for name in partitions if name in given
+        }
         self._filters = given
         self._tested = [schema.field(name) for name in tested - set(partitions)]
 

@@ -29,6 +29,8 @@ _SQL_TYPES = {
     pa.float64(): "DOUBLE",
     TIME: "TIMESTAMPTZ",
 }
+# PIVOT and CREATE make things in memory only. INSTALL would download, and COPY could overwrite.
+_READING_STATEMENTS = {"SELECT", "CREATE", "MULTI"}
 _HINT = f"Tables: {', '.join(TABLES)}. Views: {', '.join(VIEWS)}. `DESCRIBE NAME` lists the columns."
 
 
@@ -74,13 +76,7 @@ def _check_statements(connection: duckdb.DuckDBPyConnection, query: str) -> None
     statements = connection.extract_statements(query)
     if not statements:
         raise InputError("bad-sql", "The query is empty.", _HINT)
-    # PIVOT and CREATE make things in memory only. INSTALL would download, and COPY could overwrite.
-    if refused := {statement.type.name for statement in statements} - {
-        "SELECT",
-        "EXPLAIN",
-        "CREATE",
-        "MULTI",
-    }:
+    if refused := {statement.type.name for statement in statements} - _READING_STATEMENTS:
         raise InputError(
             "bad-sql",
             f"A query only reads, and this is a {min(refused)} statement.",

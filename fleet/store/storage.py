@@ -68,7 +68,9 @@ class Storage:
                 self._move(temporary, relative)
                 placed.append(relative)
         except BaseException:
-            for leftover in [*staged.values(), *placed]:
+            # Once all are in place they count: a compaction elsewhere may already rely on them.
+            undone = placed if len(placed) < len(staged) else []
+            for leftover in [*staged.values(), *undone]:
                 with suppress(OSError):
                     self.remove(leftover)
             raise
