@@ -103,6 +103,14 @@ def test_honest_dies_as_alike_as_the_floor_are_not_called_forged(tmp_path):
     assert reported(tmp_path, "forgery", forgery=sweep(1) + twin)[1] == ["alike unforged"]
 
 
+def test_forgery_also_shows_the_likeness_of_dies_that_were_only_fingerprinted(tmp_path):
+    fingerprints = visits([5, 6], widths={"p2": 64}) + visits([7], widths={"p2": 64}, protocol="another")
+    report, topics = reported(tmp_path, "forgery", fingerprints, forgery=sweep(1) + sweep(2))
+    (group,) = report["groups"]
+    assert (group["fingerprinted_chips"], topics) == (2, ["alike unforged"])
+    assert group["impostor_best"] < 0.5 < 0.99 < group["fingerprinted_best"]
+
+
 def test_forgery_never_pools_models_and_explains_thin_data(tmp_path):
     rows = sweep(1, forged_as=2) + sweep(2, model="Other", runs=1) + sweep(3, model="Other", runs=1)
     report, topics = reported(

@@ -1,16 +1,19 @@
 """The published forgery score: how close launch settings bring one die's P2 to another's enrolment."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
 import pandas as pd
 
-from fleet.analysis.distances import members_of, pairs
-from fleet.analysis.measurements import is_set
+from fleet.analysis.distances import centroids, members_of, pairs
+from fleet.analysis.measurements import Measurements, is_set
 from fleet.analysis.study.trials import mean
 
 KNOBS = ["blocks", "threads", "chain", "delay", "shared_bytes", "counter_offset"]
 FEWEST_POINTS = 4
+# The active probe under this protocol, at any number of launches, is the canonical setting.
+CANONICAL_PROTOCOL = "published-4096x128-fma15000-"
 
 
 @dataclass(frozen=True)
@@ -27,7 +30,11 @@ class Attempt:
 
 @dataclass(frozen=True)
 class Forgery:
-    """Scores are correlations. `impostor_*` compares two honest dies' enrolments."""
+    """Scores are correlations. `impostor_*` compares two honest dies' enrolments.
+
+    A few dies say little of how alike two can be, so `fingerprinted_*` does the same for all the dies
+    that the active probe has measured under the canonical setting.
+    """
 
     model: str
     sm_count: int | None
@@ -40,6 +47,8 @@ class Forgery:
     genuine_other_settings: float | None = None
     impostor_mean: float | None = None
     impostor_best: float | None = None
+    fingerprinted_chips: int = 0
+    fingerprinted_best: float | None = None
     best_forgery: float | None = None
     best_published_forgery: float | None = None
     reaches_floor: bool | None = None
@@ -47,8 +56,24 @@ class Forgery:
     reason: str | None = None
 
 
-def score_forgeries(rows: pd.DataFrame) -> list[Forgery]:
-    return [_score(part) for _, part in rows.groupby(["model", "sm_count"], dropna=False, observed=True)]
+def score_forgeries(rows: pd.DataFrame, fingerprints: Sequence[Measurements]) -> list[Forgery]:
+    models = rows.groupby(["model", "sm_count"], dropna=False, observed=True)
+    return [_with_honest_dies(_score(part), fingerprints) for _, part in models]
+
+
+def _with_honest_dies(result: Forgery, fingerprints: Sequence[Measurements]) -> Forgery:
+    groups = [
+        group.under("baseline")
+        for group in fingerprints
+        if (group.model, group.sm_count, group.channel) == (result.model, result.sm_count, "p2")
+        and str(group.protocol).startswith(CANONICAL_PROTOCOL)
+    ]
+    largest = max(groups, key=lambda group: len(set(group.labels)), default=None)
+    if largest is None or len(set(largest.labels)) < 2 or largest.vectors.shape[1] < FEWEST_POINTS:
+        return result
+    dies, enrolled = centroids(_standardised(largest.vectors.astype(float)), largest.labels)
+    best = np.fmax.reduce(pairs(correlations(enrolled, enrolled)))
+    return replace(result, fingerprinted_chips=len(dies), fingerprinted_best=mean([best]))
 
 
 def _score(given: pd.DataFrame) -> Forgery:

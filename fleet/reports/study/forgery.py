@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from fleet.analysis.measurements import group_measurements
 from fleet.analysis.study.forgery import Attempt, Forgery, score_forgeries
 from fleet.reports.document import Bars, Block, Finding, Note, Report, Section, Table, counted, number
 from fleet.reports.groups import model_title
@@ -21,6 +22,7 @@ _FIGURES = {
     "genuine_other_settings": ("A die against itself under other settings, mean", 0.538),
     "impostor_mean": ("Two honest dies, mean", 0.174),
     "impostor_best": ("Two honest dies, highest", None),
+    "fingerprinted_best": ("Two honest dies, highest among all fingerprinted", None),
     "best_published_forgery": ("Best forgery, published knobs", 0.616),
     "best_forgery": ("Best forgery, all settings", None),
 }
@@ -28,7 +30,9 @@ MOST_SETTINGS = 15
 
 
 def build(source: Source) -> Report:
-    results = score_forgeries(source.read("forgery"))
+    results = score_forgeries(
+        source.read("forgery"), group_measurements(source.read("fingerprints", channel="p2"))
+    )
     alone = results[0] if len(results) == 1 else None
     headline = {name: getattr(alone, name, None) for name in HEADLINE}
     if not results:
@@ -54,7 +58,10 @@ def _finding(result: Forgery) -> Finding:
         f"a die against itself never fell below {number(result.genuine_floor, 3)}. "
         f"Two honest dies reached {number(result.impostor_best, 3)} with no forging."
     )
-    if result.impostor_best >= result.genuine_floor:
+    if result.fingerprinted_best is not None:
+        dies = counted(result.fingerprinted_chips, "fingerprinted die")
+        text += f" Among all {dies}, two reached {number(result.fingerprinted_best, 3)}."
+    if max(result.impostor_best, result.fingerprinted_best or -1) >= result.genuine_floor:
         return Finding("warning", "alike unforged", f"{text} This score does not tell these dies apart.")
     return Finding("warning", "forged", text) if result.reaches_floor else Finding("info", "not forged", text)
 

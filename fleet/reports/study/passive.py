@@ -68,7 +68,7 @@ def _finding(results: Sequence[Matching], found: Outcome) -> Finding:
         f"{PLACEMENTS[each.placement]}: {tally(each.correct, each.total)}" for each in results if each.total
     ]
     if not figures:
-        return Finding("info", topic, f"{subject}: {results[-1].reason} {said}")
+        return Finding("info", topic, f"{subject}: {results[0].reason} {said}")
     dies = counted(max(each.chips for each in results), "die")
     return Finding("info", topic, f"{subject}: the right one of {dies} ({'; '.join(figures)}). {said}")
 

@@ -1,0 +1,140 @@
+"""Host configurations: their hash, and how two of them differ."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from operator import itemgetter
+from pathlib import Path
+from typing import Any
+
+from pydantic_core import from_json
+
+from fleet.agent import facts
+from fleet.analysis.configuration import Difference, differences, stored_fields
+from fleet.analysis.envelopes import checked_fields
+from fleet.errors import InputError
+from fleet.locations import DEFAULT_DATASET
+from fleet.planning.values import quoted, read_file, suggest
+from fleet.records import Row
+from fleet.store.dataset import Dataset
+
+_DIGEST = "fingerprint_sha256"
+
+
+@dataclass(frozen=True)
+class Pair:
+    a: str
+    b: str
+    a_sha256: str | None
+    b_sha256: str | None
+    differences: list[Difference]
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """Two runs are paired host by host; `only_in_*` are the hosts that the other lacks."""
+
+    same: bool
+    pairs: list[Pair]
+    only_in_a: list[str]
+    only_in_b: list[str]
+    notes: list[str]
+
+
+@dataclass(frozen=True)
+class _Configuration:
+    name: str
+    fields: dict[str, Any]
+    sha256: str | None
+    notes: list[str] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class _Side:
+    by_host: dict[str, _Configuration]
+    is_run: bool = False
+
+
+def config_hash(fields: Mapping[str, Any]) -> str:
+    """InferenceBench's hardware digest of these fields. Other keys, and the order of `gpus`, do not count."""
+    try:
+        return facts.config_hash(checked_fields(fields))
+    except (ValueError, TypeError, RecursionError) as error:
+        raise InputError("bad-configuration", f"These fields cannot be hashed: {error}.") from None
+
+
+def compare(a: str | Path, b: str | Path, *, dataset: str | Path = DEFAULT_DATASET) -> Comparison:
+    """Each side is a host (its latest), HOST@RUN, a run, "latest", or an InferenceBench envelope's path."""
+    left, right = _side(a, dataset), _side(b, dataset)
+    ours, theirs = left.by_host, right.by_host
+    by_name = left.is_run and right.is_run and max(len(ours), len(theirs)) > 1
+    if by_name:
+        paired = [(ours[host], theirs[host]) for host in ours if host in theirs]
+    else:
+        paired = [(one, other) for one in ours.values() for other in theirs.values()]
+    pairs = [_pair(*both) for both in paired]
+    only_in_a = [host for host in ours if by_name and host not in theirs]
+    only_in_b = [host for host in theirs if by_name and host not in ours]
+    same = not (only_in_a or only_in_b or any(pair.differences for pair in pairs))
+    notes = dict.fromkeys(note for both in paired for each in both for note in each.notes)
+    return Comparison(same, pairs, only_in_a, only_in_b, list(notes))
+
+
+def _pair(a: _Configuration, b: _Configuration) -> Pair:
+    def ordered(fields: dict[str, Any]) -> dict[str, Any]:
+        gpus = sorted(fields["gpus"] or [], key=lambda gpu: (gpu or {}).get("pci_id") or "")
+        return {**fields, "gpus": gpus}
+
+    found = differences(ordered(a.fields), ordered(b.fields))
+    # A pseudonymised copy has lost its serial numbers, but its hashes still cover them.
+    if not found and a.sha256 != b.sha256:
+        found = [Difference(_DIGEST, a.sha256, b.sha256)]
+    return Pair(a.name, b.name, a.sha256, b.sha256, found)
+
+
+def _side(given: str | Path, dataset: str | Path) -> _Side:
+    if isinstance(given, Path) or "/" in given or given.lower().endswith(".json"):
+        return _Side({str(given): _envelope(Path(given))})
+    stored = Dataset(dataset)
+    taken = stored.arrow("hosts", ["host", "run_id", "measured_at"]).sort_by("measured_at").to_pylist()
+    latest_run = {row["host"]: row["run_id"] for row in taken}
+    runs = {row["run_id"]: row["run_id"] for row in taken}
+    if taken:
+        runs["latest"] = taken[-1]["run_id"]
+    host, _, run = given.rpartition("@") if "@" in given[1:] else ("", "", given)
+    if given in latest_run:
+        if given in runs:
+            message = f"{quoted(given)} is both a host and a run."
+            raise InputError("ambiguous-name", message, "Write HOST@RUN, or the run's full id.")
+        host, run = given, latest_run[given]
+    elif host and run == "latest":
+        run = latest_run.get(host, "")
+    rows = stored.arrow("hosts", run_id=runs[run], host=host or None).to_pylist() if run in runs else []
+    if not rows:
+        raise InputError(
+            "no-configuration",
+            f"{stored.location} has no configuration of a host or run {quoted(given)}.",
+            f"`fleet run config` takes one; for a file, write ./NAME. {suggest(given, [*latest_run, *runs])}",
+        )
+    # Of a host that was read twice in the run, the later reading stays.
+    rows.sort(key=itemgetter("host", "step"))
+    return _Side({row["host"]: _stored(row) for row in rows}, is_run=not host)
+
+
+def _stored(row: Row) -> _Configuration:
+    unreadable = ", ".join(map(str, row["unreadable"] or []))
+    notes = [f"Unreadable on a host, so a change there would not show: {unreadable}."] if unreadable else []
+    return _Configuration(f"{row['host']}@{row['run_id']}", stored_fields(row), row[_DIGEST], notes)
+
+
+def _envelope(path: Path) -> _Configuration:
+    try:
+        document = from_json(read_file(path))
+        given = document.get("hardware_fingerprint", document) if isinstance(document, dict) else document
+        fields = checked_fields(given)
+    except ValueError as error:
+        message = f"{path} holds no usable hardware_fingerprint: {error}."
+        raise InputError("bad-configuration", message, "Give an InferenceBench envelope.json.") from None
+    digest = facts.config_hash(fields)
+    edited = given.get(_DIGEST, digest) != digest
+    notes = [f"{path} states a {_DIGEST} that is not that of its fields."] if edited else []
+    return _Configuration(str(path), fields, digest, notes)
