@@ -83,7 +83,7 @@ def launch_script(host: Host, program: str, wants: str | None, marker: str) -> b
     if host.python:
         search = [
             f"chosen=$(command -v {_word(host.python)})",
-            f"try \"$chosen\" || tried={shlex.quote(host.python + ' (not found), ')}",
+            f'try "$chosen" || tried={shlex.quote(host.python + " (not found), ")}',
             f'[ -n "$fallback" ] && {private}',
         ]
         places = "the host's `python` setting"
@@ -97,8 +97,8 @@ def launch_script(host: Host, program: str, wants: str | None, marker: str) -> b
         ]
         places = "PATH, the login shell's PATH, and the usual conda, venv and pyenv folders"
     lines = [
-        f"{{ program={shlex.quote(program)} check={shlex.quote(_CHECK)} wants={shlex.quote(wants or '')}",
-        "seen= tried= fallback=",
+        f"{{ program={shlex.quote(program)} check={shlex.quote(_CHECK)}",
+        f"wants={shlex.quote(wants or '')} seen= tried= fallback=",
         _FUNCTIONS,
         *search,
         '[ -n "$fallback" ] && start "$fallback"',

@@ -56,11 +56,9 @@ class SshChannel:
             self._channel.in_stderr_buffer.set_event(self._arrival)
             for setting in self._connection.settings.set_env:
                 self._channel.set_environment_variable(*setting.split("=", 1))
+            self._connection.execute(self._channel, COMMAND)
         except BROKEN:
             raise (no_shell(b"") if self._connection.is_active() else lost(self._connection.link)) from None
-        # A refusal may close the channel before this returns; what it printed is read next.
-        with suppress(*BROKEN):
-            self._channel.exec_command(COMMAND)
         self._connection.link.allow(None)
 
     def _await_shell(self) -> tuple[bytes, bytes]:
@@ -124,7 +122,7 @@ class SshChannel:
             raise lost(self._connection.link) from None
         if output or errors or not (finished or closed):
             return output, errors
-        # paramiko answers an orderly close with its own end of input; a lost connection gets none.
+        # paramiko ends the input itself when the command is refused, but not when the connection is lost.
         if finished or channel.eof_sent:
             return None
         raise lost(self._connection.link)

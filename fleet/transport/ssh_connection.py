@@ -57,15 +57,18 @@ def _within_window(feed: Callable[[Any, paramiko.Message], None]) -> Callable[[A
 
 # The stubs leave out the private tables that are the only way to set these.
 _Transport: Any = paramiko.Transport
+_HANDLERS = _Transport._channel_handler_table
 
 
 class Connection(_Transport):
     _kex_info: ClassVar = {**_Transport._kex_info, "curve25519-sha256": KexCurve25519}
     _channel_handler_table: ClassVar = {
-        kind: _within_window(handler)
-        if kind in (common.MSG_CHANNEL_DATA, common.MSG_CHANNEL_EXTENDED_DATA)
-        else handler
-        for kind, handler in _Transport._channel_handler_table.items()
+        **_HANDLERS,
+        common.MSG_CHANNEL_DATA: _within_window(_HANDLERS[common.MSG_CHANNEL_DATA]),
+        common.MSG_CHANNEL_EXTENDED_DATA: _within_window(_HANDLERS[common.MSG_CHANNEL_EXTENDED_DATA]),
+        # paramiko would confirm at once, perhaps ahead of data that another thread is sending, and sshd
+        # ends the whole connection over data on a closed channel. The channel's owner closes it instead.
+        common.MSG_CHANNEL_CLOSE: _HANDLERS[common.MSG_CHANNEL_EOF],
     }
 
     def __init__(self, link: Link, settings: Settings, key_types: Sequence[str]) -> None:
@@ -73,7 +76,9 @@ class Connection(_Transport):
         self.set_log_channel(_log.name)
         self.link = link
         self.settings = settings
-        self._preferred_kex = self._allowed("kexalgorithms", ("curve25519-sha256", *_Transport._preferred_kex))
+        self._preferred_kex = self._allowed(
+            "kexalgorithms", ("curve25519-sha256", *_Transport._preferred_kex)
+        )
         self._preferred_ciphers = self._allowed("ciphers", FASTEST_CIPHERS + _Transport._preferred_ciphers)
         self._preferred_macs = self._allowed("macs", _Transport._preferred_macs)
         self._key_algorithms = sorted(
@@ -131,6 +136,11 @@ class Connection(_Transport):
         finally:
             keyring.close()
         self.link.keep_alive(self._ping, self.settings.keepalive_interval, self.settings.keepalive_count)
+
+    def execute(self, channel: paramiko.Channel, command: str) -> None:
+        """A refusal closes the channel. `exec_command` would wait a round trip for it, with no deadline."""
+        request = paramiko.Message().add_byte(common.cMSG_CHANNEL_REQUEST).add_int(channel.remote_chanid)
+        self._send_user_message(request.add_string("exec").add_boolean(True).add_string(command))
 
     def _ping(self) -> None:
         # paramiko's own keepalive wants no reply, so it never notices a peer that is gone.

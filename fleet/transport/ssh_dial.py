@@ -7,7 +7,6 @@ import time
 from collections.abc import Iterator, Sequence
 from concurrent.futures import Future
 from contextlib import contextmanager
-from itertools import count
 from weakref import WeakValueDictionary
 
 import paramiko
@@ -34,7 +33,9 @@ _jumps: dict[tuple[Settings, Access], "_Jump"] = {}
 def dial(settings: Settings, access: Access, trust_key: bool = False) -> Connection:
     """Connect, check the host's key and log in. A crowded server is tried again until ConnectTimeout."""
     deadline = time.monotonic() + settings.connect_timeout
-    for attempt in count(1):
+    attempt = 0
+    while True:
+        attempt += 1
         try:
             with _gate(settings):
                 return _attempt(settings, access, trust_key)
@@ -42,8 +43,13 @@ def dial(settings: Settings, access: Access, trust_key: bool = False) -> Connect
             proxy_failed = error.code == "ssh-proxy-failed" and attempt >= PROXY_ATTEMPTS
             if proxy_failed or (attempt > 1 and time.monotonic() > deadline):
                 raise
-        time.sleep(random.uniform(0, min(0.1 * 2**attempt, LONGEST_PAUSE_SECONDS)))
-    raise AssertionError
+        except OSError as error:
+            raise HostError(
+                "controller-limit",
+                f"The controller could not open another connection: {error.strerror}.",
+                "Raise its limits on open files and processes (ulimit -n, ulimit -u).",
+            ) from None
+        time.sleep(random.uniform(0, min(0.1 * attempt**2, LONGEST_PAUSE_SECONDS)))
 
 
 def _gate(settings: Settings) -> threading.Semaphore:

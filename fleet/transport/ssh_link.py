@@ -9,6 +9,7 @@ import os
 import signal
 import socket
 import subprocess
+import threading
 import time
 from collections.abc import Callable
 from contextlib import suppress
@@ -31,6 +32,8 @@ class Link:
     def __init__(self, stream: socket.socket | paramiko.Channel, release: Callable[[], None]) -> None:
         self._stream = stream
         self._release = [release]
+        # Nothing may be sent on a jump host's channel after its close.
+        self._sending = threading.Lock()
         self._buffer = b""
         self._position = 0
         self._deadline: float | None = None
@@ -90,7 +93,7 @@ class Link:
 
     def send(self, data: bytes) -> int:
         for _ in range(self._allowed_misses + 1):
-            with suppress(TimeoutError):
+            with suppress(TimeoutError), self._sending:
                 self._stream.settimeout(self._patience())
                 return self._stream.send(data)
         self.timed_out = True
@@ -102,7 +105,8 @@ class Link:
             if isinstance(self._stream, socket.socket):
                 self._stream.shutdown(socket.SHUT_RDWR)
             else:
-                self._stream.close()
+                with self._sending:
+                    self._stream.close()
         # Both the reader and the owner close the link; only one of them gets the callback.
         with suppress(IndexError):
             self._release.pop()()

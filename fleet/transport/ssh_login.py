@@ -42,7 +42,7 @@ class Login:
         self._handler_table[common.MSG_USERAUTH_BANNER] = partial(self._arrived, None)
 
     def _arrived(self, kind: int | None, message: paramiko.Message) -> None:
-        if kind is not None:
+        if kind is not None and not self._accepted:
             self._replies.put((kind, message))
 
     def is_authenticated(self) -> bool:

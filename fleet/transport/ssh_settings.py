@@ -11,7 +11,6 @@ import threading
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
-from urllib.parse import urlsplit
 
 from fleet.errors import HostError
 from fleet.records import Host
@@ -24,6 +23,7 @@ RESOLVE_SECONDS = 60
 MAX_JUMPS = 8
 # Names reach a shell through %h and %r in ProxyCommand and `Match exec`.
 PLAIN_NAME = re.compile(r"[\w.:%@+=/][\w.:%@+=/-]*")
+HOP = re.compile(r"(ssh://)?((?P<user>.+)@)?(?P<host>\[.+\]|[^:]+)(:(?P<port>[0-9]+))?")
 ALGORITHM_OPTIONS = ("kexalgorithms", "ciphers", "macs", "hostkeyalgorithms")
 
 
@@ -98,14 +98,10 @@ def _resolve(destination: Destination, access: Access, depth: int) -> Settings:
 
 def _last_hop(chain: str) -> Destination:
     earlier, _, last = chain.rpartition(",")
-    try:
-        url = urlsplit("ssh://" + last.strip().removeprefix("ssh://"))
-        port = url.port
-    except ValueError:
-        raise _unusable(f"The jump host {last} is not of the form USER@HOST:PORT.") from None
-    # `url.hostname` is in lower case, which `Host` patterns would not match.
-    alias = re.sub(r":\d*$", "", url.netloc.rpartition("@")[2]).strip("[]")
-    return Destination(alias, url.username, port, earlier or None)
+    hop = HOP.fullmatch(last.strip())
+    if hop is None:
+        raise _unusable(f"The jump host {last} is not of the form USER@HOST:PORT.")
+    return Destination(hop["host"].strip("[]"), hop["user"], int(hop["port"] or 0) or None, earlier or None)
 
 
 def _described(destination: Destination, access: Access) -> str:

@@ -47,9 +47,13 @@ def wire_form(key: serialization.SSHPublicKeyTypes) -> bytes:
 def read_certificate(blob: bytes) -> serialization.SSHCertificate | None:
     try:
         parsed = serialization.load_ssh_public_identity(key_line(blob))
+        if not isinstance(parsed, serialization.SSHCertificate):
+            return None
+        # The authority's key is parsed only on demand.
+        parsed.signature_key()
     except (ValueError, UnsupportedAlgorithm):
         return None
-    return parsed if isinstance(parsed, serialization.SSHCertificate) else None
+    return parsed
 
 
 class Trust:
@@ -145,7 +149,7 @@ class Trust:
             return ""
         try:
             certificate.verify_cert_signature()
-        except InvalidSignature:
+        except (InvalidSignature, ValueError):
             return "has a wrong signature"
         if certificate.type != serialization.SSHCertificateType.HOST or certificate.critical_options:
             return "is not a plain host certificate"

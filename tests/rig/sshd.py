@@ -40,9 +40,12 @@ def free_port():
 
 
 def make_key(path, kind="ed25519", passphrase="", options=()):
+    quick = ["-b", "2048"] if kind == "rsa" else []
     for old in (path, path.with_name(path.name + ".pub")):
         old.unlink(missing_ok=True)
-    subprocess.run(["ssh-keygen", "-q", "-t", kind, "-N", passphrase, *options, "-f", path], check=True)
+    subprocess.run(
+        ["ssh-keygen", "-q", "-t", kind, *quick, "-N", passphrase, *options, "-f", path], check=True
+    )
     return path
 
 
@@ -118,9 +121,12 @@ class Sshd:
             *(f'HostKey "{key}"' for key in self.host_keys),
             f'AuthorizedKeysFile "{self.authorized_keys}"',
             "SetEnv " + " ".join(f'"{name}={value}"' for name, value in env.items()),
-            "PidFile none\nStrictModes no\nUsePAM no\nPermitUserRC no\nMaxStartups 4096",
+            "PidFile none\nStrictModes no\nUsePAM no\nPermitUserRC no",
             "PasswordAuthentication no\nKbdInteractiveAuthentication no\n",
         ]
+        # Unlike the other settings, this one goes by its last mention.
+        if "MaxStartups" not in self.config:
+            lines.append("MaxStartups 4096")
         if "persourcepenalties" in self._settings_known():
             lines.append("PerSourcePenalties no\n")
         path.write_text("\n".join(lines))

@@ -1,0 +1,95 @@
+"""Login shells, start-up files and forced commands."""
+
+import shutil
+import sys
+
+import pytest
+
+from fleet.transport import ssh
+from fleet.transport.connect import open_channel
+from fleet.transport.session import Session
+from tests.transport.steps import failure, python_used, script
+
+
+def forcing(sshd, text):
+    sshd.config = f"ForceCommand {script(sshd.folder / 'forced', text)}"
+    return sshd.restart().host(python=sys.executable)
+
+
+def starting_with(sshd, text):
+    """As a start-up file would, whichever shell the tests' own account has."""
+    return forcing(sshd, f'{text}\neval "$SSH_ORIGINAL_COMMAND"')
+
+
+def test_banners_and_warnings_become_diagnostics(sshd):
+    sshd.env["LC_ALL"] = "xx_XX.UTF-8"
+    host = starting_with(sshd, r"printf 'hello {x}\377\033[31m'; bash -c true")
+    session = Session(open_channel(host, sshd.access), host)
+    assert session.ask("ready", {}, 60, None)[1] == {}
+    assert "hello {x}" in session.diagnostics
+    assert "setlocale" in session.diagnostics
+
+
+def test_a_login_banner_and_no_sftp(sshd):
+    (sshd.folder / "banner").write_bytes(b"Welcome \xff\n")
+    sshd.config = f"Banner {sshd.folder}/banner"
+    assert python_used(sshd.restart().host(python=sys.executable), sshd.access) == sys.executable
+
+
+@pytest.mark.parametrize("stream", [1, 2])
+def test_megabytes_from_a_start_up_file(sshd, stream):
+    host = starting_with(sshd, f"head -c 8000000 /dev/zero >&{stream}")
+    assert python_used(host, sshd.access) == sys.executable
+
+
+@pytest.mark.parametrize("shell", ["tcsh", "fish"])
+def test_login_shells_that_are_not_sh(sshd, shell):
+    if not shutil.which(shell):
+        pytest.skip(f"{shell} is not installed")
+    host = forcing(sshd, f'exec {shutil.which(shell)} -c "$SSH_ORIGINAL_COMMAND"')
+    assert python_used(host, sshd.access) == sys.executable
+
+
+@pytest.mark.parametrize(
+    ("login", "code", "words"),
+    [
+        (
+            """[ -t 0 ] && exec sh -i; echo "Error: Your SSH client doesn't support PTY" """,
+            "ssh-needs-terminal",
+            "direct TCP",
+        ),
+        (
+            """echo "Error: Your SSH client doesn't support PTY"; sleep 600""",
+            "ssh-needs-terminal",
+            "direct TCP",
+        ),
+        ("echo 'open terminal failed: not a terminal' >&2; exit 1", "ssh-needs-terminal", "interactive"),
+        (
+            "echo 'Password change required but no TTY available.' >&2; exit 1",
+            "ssh-password-expired",
+            "change",
+        ),
+        (
+            """echo 'Please login as the user "ubuntu" rather than the user "root".'; sleep 600""",
+            "ssh-wrong-user",
+            "ubuntu",
+        ),
+        ("echo This account is currently not available.; exit 1", "ssh-no-shell", "not available"),
+        ("exit 0", "ssh-no-shell", "direct TCP"),
+        ("yes", "ssh-shell-stuck", "floods"),
+    ],
+)
+def test_logins_that_give_no_shell(sshd, login, code, words):
+    error = failure(forcing(sshd, login), sshd.access)
+    assert (error.code, words in str(error)) == (code, True)
+
+
+@pytest.mark.parametrize("login", ["sleep 600", "cat", "read answer; exec sh"])
+def test_logins_that_hang_echo_or_swallow_input(sshd, monkeypatch, login):
+    monkeypatch.setattr(ssh, "SHELL_SECONDS", 3)
+    assert failure(forcing(sshd, login), sshd.access).code == "ssh-shell-stuck"
+
+
+def test_a_server_that_allows_no_sessions(sshd):
+    sshd.config = "MaxSessions 0"
+    assert failure(sshd.restart().host(), sshd.access).code == "ssh-no-shell"
