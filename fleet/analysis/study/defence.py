@@ -7,7 +7,7 @@ import pandas as pd
 
 from fleet.analysis.matching import is_constant
 from fleet.analysis.measurements import Measurements, group_measurements, is_set
-from fleet.analysis.study.trials import differing_signs, enrol_then_match, mean
+from fleet.analysis.study.trials import ChannelTrial, channel_trial, differing_signs, mean
 
 
 @dataclass(frozen=True)
@@ -45,37 +45,13 @@ class Cost:
     most: float
 
 
-@dataclass(frozen=True)
-class ActiveProbe:
-    """Enrolled with the mode off, matched with it on."""
-
-    model: str
-    sm_count: int | None
-    protocol: str
-    channel: str
-    chips: int
-    correct: int | None
-    total: int | None
-    margin: float | None
-    p_value: float | None
-    reason: str | None
-
-
 def leaks(rows: pd.DataFrame) -> list[Leak]:
     return [_leak(group) for group in _by_mode(rows, "index_add")]
 
 
-def active_probe(rows: pd.DataFrame) -> list[ActiveProbe]:
-    return [
-        ActiveProbe(
-            group.model,
-            group.sm_count,
-            group.protocol,
-            group.channel,
-            **vars(enrol_then_match([(group.under("off"), group.under("on"))])),
-        )
-        for group in _by_mode(rows, "active")
-    ]
+def active_probe(rows: pd.DataFrame) -> list[ChannelTrial]:
+    """Enrolled with the mode off, matched with it on."""
+    return [channel_trial(group.under("off"), group.under("on")) for group in _by_mode(rows, "active")]
 
 
 def costs(rows: pd.DataFrame) -> list[Cost]:

@@ -11,7 +11,14 @@ from fleet.analysis.matching import ratio
 from fleet.analysis.measurements import Measurements, group_measurements
 from fleet.analysis.pooled import pool
 from fleet.analysis.scores import negated_hamming, pair_scores
-from fleet.analysis.study.trials import SIGNIFICANT, by_guessing, differing_signs, enrol_then_match, mean
+from fleet.analysis.study.trials import (
+    SIGNIFICANT,
+    by_guessing,
+    described,
+    differing_signs,
+    enrol_then_match,
+    mean,
+)
 
 # The statistics that the published study matches on.
 CHANNELS = {"index_add": ["sign"], "dense": ["mean", "std", "positive"], "scatter": ["mean"]}
@@ -109,7 +116,7 @@ def _with_channels_joined(groups: list[Measurements]) -> Iterator[Measurements]:
 
 def _described(workload: str, group: Measurements, placement: Placement) -> dict:
     return {
-        **{name: getattr(group, name) for name in ("model", "sm_count", "protocol", "channel", "left_out")},
+        **described(group),
         "workload": workload,
         "placement": placement,
         "nondeterministic_share": mean(group.about["nondeterministic_share"]),

@@ -1,32 +1,21 @@
 """Does a die that is hot from a full load still match its cold self?"""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 import numpy as np
 
 from fleet.analysis.matching import leave_one_out, why_not_matchable
 from fleet.analysis.measurements import Measurements
-from fleet.analysis.study.trials import enrol_then_match
+from fleet.analysis.study.trials import ChannelTrial, channel_trial
 
 
-@dataclass(frozen=True)
-class HotAgainstCold:
+@dataclass(frozen=True, kw_only=True)
+class HotAgainstCold(ChannelTrial):
     """`baseline_*` is leave-one-out among the enrolled, cold measurements."""
 
-    model: str
-    sm_count: int | None
-    protocol: str
-    channel: str
-    chips: int
-    correct: int | None
-    total: int | None
-    margin: float | None
-    p_value: float | None
-    reason: str | None
     baseline_correct: int | None
     baseline_total: int | None
-    left_out: dict[str, int]
-    notes: list[str] = field(default_factory=list)
+    notes: list[str]
 
 
 def hot_against_cold(group: Measurements) -> HotAgainstCold | None:
@@ -34,7 +23,6 @@ def hot_against_cold(group: Measurements) -> HotAgainstCold | None:
     if not len(hot):
         return None
     cold, from_same_process = _enrolment(group.under("baseline"), hot)
-    trial = enrol_then_match([(cold, hot)])
     baseline = (
         None if why_not_matchable(cold.vectors, cold.labels) else leave_one_out(cold.vectors, cold.labels)
     )
@@ -42,14 +30,9 @@ def hot_against_cold(group: Measurements) -> HotAgainstCold | None:
         f"Dies enrolled from the process that was then loaded, which is an easier test: {from_same_process}."
     )
     return HotAgainstCold(
-        group.model,
-        group.sm_count,
-        group.protocol,
-        group.channel,
-        **vars(trial),
+        **vars(channel_trial(cold, hot)),
         baseline_correct=baseline.correct if baseline else None,
         baseline_total=baseline.total if baseline else None,
-        left_out=group.left_out,
         notes=[note] if from_same_process else [],
     )
 

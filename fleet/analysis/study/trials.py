@@ -2,12 +2,13 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from scipy.special import bdtrc
 
 from fleet.analysis.matching import is_constant, match, ratio
-from fleet.analysis.measurements import Measurements
+from fleet.analysis.measurements import COMPARABLE, Measurements
 from fleet.analysis.scores import negated_hamming, pair_scores
 
 SIGNIFICANT = 0.05
@@ -23,6 +24,24 @@ class Trial:
     margin: float | None = None
     p_value: float | None = None
     reason: str | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class ChannelTrial(Trial):
+    model: str
+    sm_count: int | None
+    protocol: str
+    channel: str
+    left_out: dict[str, int]
+
+
+def channel_trial(enrolled: Measurements, tested: Measurements) -> ChannelTrial:
+    """Both are parts of one group."""
+    return ChannelTrial(**vars(enrol_then_match([(enrolled, tested)])), **described(tested))
+
+
+def described(group: Measurements) -> dict[str, Any]:
+    return {name: getattr(group, name) for name in (*COMPARABLE, "left_out")}
 
 
 def by_guessing(correct: int, total: int, chips: int) -> float:

@@ -5,7 +5,8 @@ from itertools import groupby
 
 import pandas as pd
 
-from fleet.analysis.study.defence import ActiveProbe, Cost, Leak, active_probe, costs, leaks
+from fleet.analysis.study.defence import Cost, Leak, active_probe, costs, leaks
+from fleet.analysis.study.trials import ChannelTrial
 from fleet.reports.document import Finding, Note, Report, Section, Table, counted, number, percent, tally
 from fleet.reports.groups import family
 from fleet.reports.source import Source
@@ -94,7 +95,7 @@ def _cost_section(timed: Sequence[Cost]) -> Section:
     )
 
 
-def _active_section(active: Sequence[ActiveProbe]) -> Section:
+def _active_section(active: Sequence[ChannelTrial]) -> Section:
     rows = [
         [each.model, each.channel, each.chips, tally(each.correct, each.total), number(each.margin)]
         for each in active
