@@ -94,10 +94,11 @@ def _value(cell: pa.Scalar) -> Any:
     kind = cell.type
     if not cell.is_valid:
         return None
+    # By way of text, a float32 gets its own few digits and not those of the double that holds it.
     if kind == pa.float32():
-        return _shortest(cell.as_py())
+        return float(str(np.float32(cell.as_py())))
     if kind == VECTOR:
-        return [None if item is None else _shortest(item) for item in cell.as_py()]
+        return cell.values.cast(pa.string()).cast(pa.float64()).to_pylist()
     if pa.types.is_decimal(kind):
         return float(cell.as_py()) if kind.scale else int(cell.as_py())
     if pa.types.is_interval(kind):
@@ -112,11 +113,6 @@ def _value(cell: pa.Scalar) -> Any:
         raise InputError(
             "bad-sql", "A time lies outside the years 1 to 9999.", "Cast it to VARCHAR."
         ) from None
-
-
-def _shortest(number: float) -> float:
-    """The fewest digits that give a float32 back, not those of the double that holds it."""
-    return float(str(np.float32(number)))
 
 
 def _json(value: Any) -> str:

@@ -80,6 +80,11 @@ def test_a_location_that_cannot_work_is_refused(location):
     assert "hush" not in str(caught.value)
 
 
+def test_every_table_is_partitioned_by_run_last():
+    """Runs, compaction and export all find a file's run in its folder's name."""
+    assert {table.partitions[-1] for table in TABLES.values()} == {"run_id"}
+
+
 def test_runs_are_oldest_first(dataset):
     runs = ["import-a40", *(new_run_id() for _ in range(20))]
     dataset.append("units", [{"run_id": run} for run in reversed(runs)])
