@@ -8,7 +8,6 @@ from pathlib import Path
 
 from fleet.campaign import schedules
 from fleet.campaign.events import OnEvent
-from fleet.campaign.schedule_consent import to_be_restarted
 from fleet.campaign.schedule_timing import read_timing
 from fleet.campaign.schedules import Order, Outcome, Schedule
 from fleet.errors import InputError
@@ -49,11 +48,12 @@ def add_schedule(
     # Imported here: most ticks find nothing due, and should not pay for Parquet.
     from fleet.api import campaigns
     from fleet.api.scheduled_run import planned
+    from fleet.campaign.schedule_consent import consent_for
     from fleet.store.dataset import Dataset
 
     now = datetime.now(UTC)
     timing, due = read_timing(every, at, cron, timezone, now)
-    if ssh_config and not Path(ssh_config).exists():
+    if ssh_config is not None and not Path(ssh_config).exists():
         raise InputError(
             "bad-option", f"There is no SSH configuration at {ssh_config}.", "Check --ssh-config."
         )
@@ -78,7 +78,7 @@ def add_schedule(
         )
     with planned(order) as plan:
         campaigns._get_consent(plan, yes or dry_run, confirm_restart)
-    schedule = Schedule(name or plan.job.name, now, timing, order, hook, to_be_restarted(plan), due)
+    schedule = Schedule(name or plan.job.name, now, timing, order, hook, consent_for(plan, order), due)
     return schedule if dry_run else schedules.create(schedule, name)
 
 

@@ -77,8 +77,8 @@ class Schedule:
     timing: Timing
     order: Order
     hook: str | None
-    # The hosts that may be restarted, as they were when the user agreed.
-    consent: tuple[Host, ...]
+    # The hosts that may be restarted, each with a digest of what the user agreed to.
+    consent: dict[str, str]
     due: datetime | None
     # Those of them that a `resolve` command has since found elsewhere.
     moved: tuple[Host, ...] = ()

@@ -168,7 +168,7 @@ def _state(schedule: "Schedule") -> str:
 
 
 def _document(schedule: "Schedule") -> dict[str, object]:
-    """Without the hook and the restart commands, which may hold tokens."""
+    """Without the hook, which may hold a token."""
     return {
         "name": schedule.name,
         "job": schedule.order.job,
@@ -176,7 +176,7 @@ def _document(schedule: "Schedule") -> dict[str, object]:
         "state": _state(schedule),
         "due": schedule.due,
         "dataset": schedule.order.dataset,
-        "restarts": [host.name for host in schedule.consent],
+        "restarts": list(schedule.consent),
         "last": schedule.last and {"status": schedule.last.status, **plain(schedule.last)},
     }
 
@@ -191,7 +191,7 @@ def _print_schedule(schedule: "Schedule") -> None:
         + f", into {order.dataset}",
     ]
     if schedule.consent:
-        lines.append(f"  may restart: {', '.join(host.name for host in schedule.consent)}")
+        lines.append(f"  may restart: {', '.join(schedule.consent)}")
     if schedule.last:
         lines.append(f"  last, {schedule.timing.local(schedule.last.finished_at)}:")
         lines += [f"  {line}" for line in _outcome_lines(schedule.last)]

@@ -38,7 +38,7 @@ def read_address(value: Value) -> str:
 def read_user(value: Value) -> str:
     if ":" in value.text():
         raise value.error("bad-value", "a user name cannot hold a password.", "Log in with a key.")
-    if not re.fullmatch(r"\w(?:[\w.@+\\-]{0,253}[\w.-])?", value.text()):
+    if not re.fullmatch(r"\w[\w.@+-]{0,254}", value.text()):
         raise value.expected("a user name")
     return value.text()
 

@@ -4,23 +4,32 @@ from contextlib import ExitStack
 import pytest
 
 import fleet as library
+from fleet.api.scheduled_run import planned
 from fleet.campaign.schedule_consent import within_consent
 from fleet.records import RebootStep
 from fleet.store.dataset import Dataset
+from tests.rig.cluster import Cluster
 from tests.rig.command import fleet, fleet_json
 from tests.rig.sshd import USER, Sshd, address
 
-POD = {"address": "pod.example.com", "port": 2201, "reboot": {"remote": "restart-pod"}}
+POD = {"address": "127.0.0.1", "port": 2201, "reboot": {"remote": "restart-pod"}}
 
 
 @pytest.fixture(autouse=True)
 def job(folder):
     (folder / "cycle.yaml").write_text("steps: [config, {reboot: {batch: 9, timeout: 2m}}, config]")
+    (folder / "ssh_config").touch()
 
 
 @pytest.fixture
 def inventory(folder):
     return lambda **hosts: (folder / "hosts.json").write_text(json.dumps({"hosts": hosts}))
+
+
+def agree(**options):
+    return library.add_schedule(
+        "cycle.yaml", inventory="hosts.json", ssh_config="ssh_config", every="1d", yes=True, **options
+    )
 
 
 def today(schedule):
@@ -37,7 +46,7 @@ def test_restarts_need_consent_when_the_schedule_is_added(inventory):
 @pytest.mark.parametrize(
     "change",
     [
-        {"address": "other.example.com"},
+        {"address": "127.0.0.2"},
         {"port": 2202},
         {"user": "other"},
         {"jump": "other"},
@@ -50,17 +59,36 @@ def test_restarts_need_consent_when_the_schedule_is_added(inventory):
 )
 def test_a_host_that_changed_or_is_new_is_spared(inventory, change):
     inventory(same=POD, changed=POD)
-    library.add_schedule("cycle.yaml", inventory="hosts.json", every="1d", yes=True)
+    agree()
     inventory(same=POD | {"groups": ["g"], "python": "py"}, changed=POD | change, new=POD)
     plan, spared = today(library.list_schedules()[0])
     assert spared == ["changed", "new"]
     assert [host.reboot is not None for host in plan.hosts] == [True, False, False]
 
 
+def test_an_alias_that_now_leads_elsewhere_is_spared(folder, inventory):
+    inventory(pod={"reboot": POD["reboot"]})
+    (folder / "ssh_config").write_text("Host pod\n HostName 127.0.0.1\n")
+    schedule = agree()
+    assert today(schedule)[1] == []
+    (folder / "ssh_config").write_text("Host pod\n HostName 127.0.0.2\n")
+    assert today(schedule)[1] == ["pod"]
+
+
+def test_a_ray_node_that_joins_later_is_spared(inventory, tmp_path):
+    inventory(trainers={"via": "ray", "reboot": {"local": "true"}})
+    with Cluster(tmp_path) as cluster, cluster.joined():
+        cluster.add_node("first")
+        schedule = agree(ray_address=cluster.address)
+        cluster.add_node("second")
+        with planned(schedule.order) as plan:
+            assert within_consent(plan, schedule)[1] == ["trainers/second"]
+
+
 def test_a_reboot_step_added_to_the_job_later_restarts_nothing(folder, inventory):
     inventory(pod=POD)
     (folder / "cycle.yaml").write_text("steps: [config]")
-    schedule = library.add_schedule("cycle.yaml", inventory="hosts.json", every="1d", yes=True)
+    schedule = agree()
     (folder / "cycle.yaml").write_text("steps: [config, reboot]")
     plan, spared = today(schedule)
     assert spared == ["pod"]
@@ -69,7 +97,7 @@ def test_a_reboot_step_added_to_the_job_later_restarts_nothing(folder, inventory
 
 def test_an_interrupted_run_is_not_resumed_into_a_restart_that_was_withdrawn(folder, inventory):
     inventory(pod={"via": "local", "reboot": {"local": "touch restarted"}})
-    schedule = library.add_schedule("cycle.yaml", inventory="hosts.json", every="1d", yes=True)
+    schedule = agree()
 
     def interrupt(event):
         raise KeyboardInterrupt

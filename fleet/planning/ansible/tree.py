@@ -11,6 +11,7 @@ from fleet.planning.values import Value, quoted
 
 Variables = dict[str, Value]
 MAX_GROUP_DEPTH = 64
+MAX_MENTIONS = 500_000
 _ENDPOINT_VARIABLES = ("ansible_host", "ansible_ssh_host", "ansible_port", "ansible_ssh_port")
 
 
@@ -37,7 +38,10 @@ class Tree:
     def add_hosts(self, pattern: Value, group: str, variables: Variables) -> None:
         texts = expand(pattern)
         self._mentions += len(texts)
-        check_count(self._mentions // 10, pattern)
+        if self._mentions > MAX_MENTIONS:
+            raise pattern.error(
+                "too-large", f"the groups list more than {MAX_MENTIONS:,} hosts between them."
+            )
         for text in texts:
             name, own = _split_port(Value(text, pattern.where))
             own |= variables
