@@ -3,12 +3,13 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import datetime
+from itertools import pairwise
 from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
 
-from fleet.analysis.distances import distances, members_of
+from fleet.analysis.distances import distances
 from fleet.analysis.measurements import Measurements, blocks, is_set
 from fleet.analysis.verdicts import judge
 from fleet.analysis.visits import visit_means, visit_numbers
@@ -42,18 +43,19 @@ class GpuCheck:
 
 def check_gpus(rows: pd.DataFrame, groups: Sequence[Measurements], visits: pd.DataFrame) -> list[GpuCheck]:
     """Every visit that has one to be compared with, and every UUID that is new to a known host."""
-    members = members_of(visit_numbers(rows, visits))
-    protocols, disturbed = (
-        rows["protocol"].to_numpy(dtype=object),
-        is_set(rows, "busy") | is_set(rows, "throttled"),
-    )
+    # Sorted once, so that a visit is a slice: picking scattered rows from a long frame is slow.
+    numbers = visit_numbers(rows, visits)
+    rows = rows.iloc[np.argsort(numbers, kind="stable")]
+    spans = [slice(*ends) for ends in pairwise(np.searchsorted(np.sort(numbers), range(len(visits) + 1)))]
+    protocols = rows["protocol"].to_numpy(dtype=object)
+    disturbed = is_set(rows, "busy") | is_set(rows, "throttled")
     visits = visits.assign(
-        protocols=[set(protocols[members[number]]) for number in visits.index],
-        disturbed=[disturbed[members[number]].all() for number in visits.index],
+        protocols=[set(protocols[span]) for span in spans],
+        disturbed=[disturbed[span].all() for span in spans],
     )
 
     def compare(earlier: int, later: int) -> Any:
-        return judge(rows.iloc[members[earlier]], rows.iloc[members[later]])
+        return judge(rows.iloc[spans[earlier]], rows.iloc[spans[later]])
 
     checks = {}
     for visit, before in _pairs(visits):

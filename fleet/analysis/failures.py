@@ -18,15 +18,13 @@ class Cause:
 
 
 def lasting_failures(units: pd.DataFrame) -> list[Cause]:
-    """A failure that a retry or a resume made good is not one. The commonest cause comes first."""
-    units = units.sort_values("measured_at", kind="stable")
-    good = units["status"] == "ok"
-    repaired = good.groupby([units["run_id"], units["unit_id"]], dropna=False).transform("any")
-    # When a whole host fails, its GPUs are not known; the units that it later completes have other ids.
-    step = [units["run_id"], units["host"], units["step"]]
-    last_result = units["measured_at"].where(good).groupby(step, dropna=False).transform("max")
-    repaired |= units["gpu_uuid"].isna() & (last_result > units["measured_at"])
-    failed = units[~repaired].drop_duplicates(["run_id", "unit_id"], keep="last")
+    """The commonest cause first. An attempt at a step tries all that is owed, so only the last one counts."""
+    units = units.sort_values("measured_at", kind="stable").fillna({"attempt": 1})
+    latest = units.groupby(["run_id", "host", "step"], dropna=False)["attempt"].transform("max")
+    done = (
+        (units["status"] == "ok").groupby([units["run_id"], units["unit_id"]], dropna=False).transform("any")
+    )
+    failed = units[(units["attempt"] == latest) & ~done].drop_duplicates(["run_id", "unit_id"], keep="last")
     failed = failed.fillna({"error_code": "unknown", "message": "", "hint": ""})
     causes = [
         Cause(

@@ -23,6 +23,7 @@ from fleet.analysis.distances import (
 )
 from fleet.analysis.measurements import blocks
 
+SIGNIFICANT = 0.05
 PERMUTATIONS = 2000
 PERMUTATION_LIMIT = 400
 PAIR_LIMIT = 2000

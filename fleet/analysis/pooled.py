@@ -1,11 +1,13 @@
 """How well the dies of one model are told apart by one channel, with all their measurements pooled."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from fleet.analysis.matching import (
     PAIR_LIMIT,
+    SIGNIFICANT,
     Confusion,
     leave_one_out,
     permutation_test,
@@ -112,6 +114,12 @@ def pool(group: Measurements) -> Pooled:
     if all(check.total is None for check in checks):
         notes.append("No two dies could be compared on one driver, so the driver may be what differs.")
     return replace(result, same_driver=checks, notes=notes)
+
+
+def told_apart(results: Sequence[Pooled]) -> bool:
+    """Whether any of these beats shuffled labels, allowing for how many were tried (Bonferroni)."""
+    p_values = [result.p_value for result in results if result.p_value is not None]
+    return any(p_value * len(p_values) <= SIGNIFICANT for p_value in p_values)
 
 
 def _within_driver(group: Measurements, driver: str, whole: Pooled) -> DriverCheck:

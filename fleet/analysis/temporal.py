@@ -1,13 +1,15 @@
 """Matching across restarts, as published, and drift from visit to visit."""
 
-from dataclasses import dataclass, field, replace
+from collections.abc import Iterator
+from dataclasses import dataclass
 from datetime import datetime
 
 import numpy as np
 import pandas as pd
 
-from fleet.analysis.matching import Confusion, Matches, is_constant, match
+from fleet.analysis.matching import match
 from fleet.analysis.measurements import Measurements
+from fleet.analysis.study.trials import enrol_then_match
 from fleet.analysis.visits import visit_means, visit_numbers
 
 
@@ -21,13 +23,12 @@ class AcrossRestart:
     channel: str
     restart: str
     chips: int
+    correct: int | None
+    total: int | None
+    margin: float | None
     left_out: dict[str, int]
-    correct: int | None = None
-    total: int | None = None
-    margin: float | None = None
-    confusions: list[Confusion] = field(default_factory=list)
-    reason: str | None = None
-    notes: list[str] = field(default_factory=list)
+    reason: str | None
+    notes: list[str]
 
 
 @dataclass(frozen=True)
@@ -62,56 +63,29 @@ def across_restarts(group: Measurements, visits: pd.DataFrame) -> list[AcrossRes
 
 
 def _across(group: Measurements, after: np.ndarray, kind: str) -> AcrossRestart:
-    labels, runs = group.labels, group.about["run_id"]
-    baseline = group.about["condition"].isin(["baseline"]).to_numpy()
-    enrolled_dies: set[str] = set()
-    outcomes, reasons = [], []
-    for run in runs[after].unique():
-        in_run = runs.isin([run]).to_numpy()
-        tested, enrolled = after & in_run, baseline & in_run
-        # Files from before and after a restart may have been imported apart.
-        elsewhere = set(labels[tested]) - set(labels[enrolled])
-        if not enrolled.any() or group.about["source"][tested].eq("imported").any():
-            enrolled |= baseline & group.about["gpu_uuid"].isin(elsewhere).to_numpy()
-        enrolled_dies.update(labels[enrolled])
-        if reason := _why_not(group.vectors[enrolled], labels[enrolled]):
-            reasons.append(reason)
-        else:
-            outcomes.append(
-                match(group.vectors[enrolled], labels[enrolled], group.vectors[tested], labels[tested])
-            )
-
+    trial = enrol_then_match(_rounds(group, after))
+    reason, notes = trial.reason, []
+    if trial.total and trial.margin is None:
+        reason = "Before and after are identical, so there is no margin."
+    if trial.total and (unscored := int(after.sum()) - trial.total):
+        notes.append(f"Not scored ({unscored:,}): the UUID was not enrolled, or no other die was.")
     key = group.model, group.sm_count, group.protocol, group.channel
-    result = AcrossRestart(*key, kind, len(enrolled_dies), group.left_out)
-    if not outcomes:
-        return replace(result, reason=reasons[0])
-    matches = Matches(*map(np.concatenate, zip(*(vars(each).values() for each in outcomes), strict=True)))
-    if not matches.total:
-        return replace(result, reason="No UUID seen after the restart was measured before it.")
-    unscored = int(after.sum()) - matches.total
-    return replace(
-        result,
-        correct=matches.correct,
-        total=matches.total,
-        margin=matches.margin,
-        confusions=matches.confusions,
-        reason=None
-        if matches.margin is not None
-        else "Before and after are identical, so there is no margin.",
-        notes=[f"Not scored ({unscored:,}): the UUID was not enrolled, or no other die was."]
-        if unscored
-        else [],
-    )
+    figures = trial.chips, trial.correct, trial.total, trial.margin
+    return AcrossRestart(*key, kind, *figures, group.left_out, reason, notes)
 
 
-def _why_not(enrolled: np.ndarray, labels: np.ndarray) -> str | None:
-    if not len(labels):
-        return "Nothing was measured before the restart."
-    if len(set(labels)) == 1:
-        return "Only one die was enrolled, so it is always the nearest; see that GPU's own verdict."
-    if is_constant(enrolled):
-        return "The channel is constant: every enrolled measurement is the same."
-    return None
+def _rounds(group: Measurements, after: np.ndarray) -> Iterator[tuple[Measurements, Measurements]]:
+    about = group.about
+    baseline = about["condition"].isin(["baseline"])
+    for run in about["run_id"][after].unique():
+        in_run = about["run_id"].isin([run])
+        tested, enrolled = group.where(in_run & after), in_run & baseline
+        # Files from before and after a restart may have been imported apart.
+        if tested.about["source"].eq("imported").any():
+            enrolled |= baseline & about["gpu_uuid"].isin(
+                set(tested.labels) - set(about["gpu_uuid"][enrolled])
+            )
+        yield group.where(enrolled), tested
 
 
 def drift(group: Measurements, visits: pd.DataFrame) -> Drift | None:

@@ -3,10 +3,10 @@
 from collections.abc import Iterator, Sequence
 from itertools import groupby
 
-from fleet.analysis.pooled import Pooled
+from fleet.analysis.pooled import Pooled, told_apart
 from fleet.reports.document import Block, Finding, Note, Report, Section, Table, listed, number, tally
 from fleet.reports.groups import channel_notes, family, model_title
-from fleet.reports.pooled import SIGNIFICANT, nothing_to_pool
+from fleet.reports.pooled import nothing_to_pool
 from fleet.reports.source import Source
 
 TITLE = "Across models"
@@ -30,9 +30,7 @@ def build(source: Source) -> Report:
     blocks: list[Block] = [Note("Each die is matched among the dies of its own model only.")]
     for protocol in sorted({result.protocol for result in results}):
         blocks += _side_by_side(protocol, [result for result in results if result.protocol == protocol])
-    return Report(
-        TITLE, {"groups": results}, [_finding(results)], [Section("By model", [*blocks, PUBLISHED])]
-    )
+    return Report(TITLE, {"groups": results}, [_finding(results)], [Section(TITLE, [*blocks, PUBLISHED])])
 
 
 def _side_by_side(protocol: str, results: Sequence[Pooled]) -> Iterator[Block]:
@@ -59,19 +57,19 @@ def _side_by_side(protocol: str, results: Sequence[Pooled]) -> Iterator[Block]:
 
 
 def _finding(results: Sequence[Pooled]) -> Finding:
-    best: dict[str, list[float]] = {}
-    for result in results:
-        best.setdefault(result.model, []).extend([] if result.p_value is None else [result.p_value])
+    models = {model: list(members) for model, members in groupby(results, lambda result: result.model)}
     outcomes: dict[str, list[str]] = {}
-    for model, p_values in best.items():
-        if not p_values:
-            outcome = "Too little data to test"
-        elif min(p_values) <= SIGNIFICANT:
+    for model, members in models.items():
+        if told_apart(members):
             outcome = "Dies are told apart within"
-        else:
+        elif any(result.total and result.correct == result.total for result in members):
+            outcome = "All matched, but too few measurements to rule out luck, within"
+        elif any(result.total for result in members):
             outcome = "No better than shuffled labels within"
+        else:
+            outcome = "Too little data to test"
         outcomes.setdefault(outcome, []).append(model)
-    sentences = [f"{outcome}: {listed(models)}." for outcome, models in sorted(outcomes.items())]
-    if len(best) == 1:
+    sentences = [f"{outcome}: {listed(names)}." for outcome, names in sorted(outcomes.items())]
+    if len(models) == 1:
         sentences.append("There is no other model to set beside it.")
     return Finding("info", "models", " ".join(sentences))

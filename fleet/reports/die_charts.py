@@ -8,11 +8,10 @@ from fleet.analysis.distances import centroids, distances, members_of, residuals
 from fleet.analysis.matching import PAIR_LIMIT, why_not_matchable
 from fleet.analysis.measurements import Measurements
 from fleet.analysis.scores import Scores, negated_distance, pair_scores
-from fleet.reports.document import Chart, DetCurves, Distributions, HeatMap, Lines, percent
+from fleet.reports.document import Chart, DetCurves, Distributions, HeatMap, percent
 
 HEAT_MAP_DIES = 30
 HEAT_MAP_REPEATS = 6
-PROFILE_LINES = 6
 PER_SM_CHANNEL = "p2"
 
 
@@ -87,12 +86,13 @@ def _sampling(scores: Iterable[Scores]) -> str:
 
 def _profiles(group: Measurements) -> Chart:
     dies, means = centroids(group.vectors, group.labels)
-    profiles, names = residuals(means), short_names(dies)
-    title = f"Each die's per-SM profile, {group.channel}"
-    caption = "The mean of each die on each SM, less the mean of all dies."
-    if len(dies) <= PROFILE_LINES:
-        series = {name: (group.positions, profile) for name, profile in zip(names, profiles, strict=True)}
-        return Lines(title, caption, "SM", "difference from the mean", dict(series))
-    numbers = [str(position) for position in group.positions]
-    caption += " One row for each die."
-    return HeatMap(title, caption, profiles, names, numbers, "difference from the mean", "SM", signed=True)
+    return HeatMap(
+        f"Each die's per-SM profile, {group.channel}",
+        "One row for each die: its mean on each SM, less the mean of all dies.",
+        residuals(means),
+        short_names(dies),
+        [str(position) for position in group.positions],
+        "difference from the mean",
+        "SM",
+        signed=True,
+    )

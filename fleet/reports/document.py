@@ -140,8 +140,8 @@ def by_topic(findings: Sequence[Finding]) -> dict[str, list[Finding]]:
     return topics
 
 
-def moment(time: datetime) -> str:
-    return NO_FIGURE if pd.isna(time) else f"{time.astimezone(UTC):%Y-%m-%d %H:%M} UTC"
+def moment(time: datetime | None) -> str:
+    return NO_FIGURE if time is None or pd.isna(time) else f"{time.astimezone(UTC):%Y-%m-%d %H:%M} UTC"
 
 
 def number(value: float | None, digits: int = 2) -> str:

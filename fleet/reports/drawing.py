@@ -19,7 +19,8 @@ from fleet.text import printable
 # The Okabe-Ito colours, which colour-blind readers can tell apart.
 COLOURS = ["#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000", "#999933"]
 DASHES = ["--", ":", "-."]
-MOST_NAMED_SERIES = 24
+MOST_NAMED_SERIES = 8
+HIGHEST_OF_A_CROWD = 5
 MOST_TICKS = 40
 LONGEST_LABEL = 48
 STYLE: dict[Any, Any] = {
@@ -81,16 +82,20 @@ def _distributions(axes: Axes, chart: Distributions) -> None:
 
 
 def _lines(axes: Axes, chart: Lines) -> None:
-    named = len(chart.series) <= MOST_NAMED_SERIES
-    for name, (x, y) in chart.series.items():
-        marker = "o" if len(x) <= 40 else ""
-        if named:
-            axes.plot(x, y, marker=marker, markersize=3.5, linewidth=1.2, label=_label(name))
-        else:
-            axes.plot(x, y, "-", marker=marker, ms=1.5, lw=0.5, color=COLOURS[0], alpha=0.3, rasterized=True)
+    series = {name: (np.asarray(x), np.asarray(y, dtype=float)) for name, (x, y) in chart.series.items()}
+    if len(series) > MOST_NAMED_SERIES:
+        names = sorted(series, key=lambda name: -np.nanmax(series[name][1], initial=-np.inf))
+        crowd = [series.pop(name) for name in names[HIGHEST_OF_A_CROWD:]]
+        # One broken line, as a picture: thousands of separate ones make a page slow and large.
+        xs = np.concatenate([np.append(x, x[-1:]) for x, _ in crowd if len(x)])
+        ys = np.concatenate([np.append(y, np.nan) for _, y in crowd if len(y)])
+        label = f"{len(crowd):,} others, all lower"
+        axes.plot(xs, ys, ".-", markersize=2, linewidth=0.4, color="#aab4bd", rasterized=True, label=label)
+    for name, (x, y) in series.items():
+        axes.plot(x, y, marker="o" if len(x) <= 40 else "", markersize=3.5, linewidth=1.2, label=_label(name))
     for (name, level), dashes in zip(chart.levels.items(), cycle(["-.", ":"])):
         axes.axhline(level, color="#777777", linestyle=dashes, linewidth=1, label=_label(name))
-    if all(np.asarray(x).dtype.kind in "iu" for x, _ in chart.series.values()):
+    if all(x.dtype.kind in "iu" for x, _ in series.values()):
         axes.xaxis.set_major_locator(MaxNLocator(integer=True))
     axes.set(xlabel=_label(chart.x_label), ylabel=_label(chart.y_label))
     _finish(axes, chart.marks)
@@ -133,6 +138,8 @@ def _finish(axes: Axes, marks: Mapping[str, float | Numbers]) -> None:
         handles += [axes.axvline(place, **style) for place in np.atleast_1d(places)][:1]
     if labels := [handle.get_label() for handle in handles]:
         columns = max(1, min(4, 80 // (max(map(len, labels)) + 7)))
+        figure = axes.figure.figure
+        figure.set_figheight(figure.get_figheight() + 0.2 * ((len(labels) - 1) // columns))
         axes.figure.legend(
             handles, labels, loc="outside lower center", ncols=columns, frameon=False, fontsize=9
         )

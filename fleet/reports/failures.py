@@ -10,7 +10,7 @@ COLUMNS = [
     "unit_id",
     "host",
     "step",
-    "gpu_uuid",
+    "attempt",
     "measured_at",
     "status",
     "error_code",
@@ -22,7 +22,7 @@ COLUMNS = [
 def build(source: Source) -> Report:
     causes = lasting_failures(source.read("units", COLUMNS))
     if not causes:
-        return Report(TITLE, {"failures": []}, reason="No unit failed for good.")
+        return Report(TITLE, {"failures": []}, reason="No unit failed, or each that did was completed later.")
     findings = [
         Finding(
             "warning",

@@ -24,16 +24,18 @@ UNCALIBRATED = "* Uncalibrated: judged against the die's own spread, with no kno
 def gpu_checks(checks: Sequence[GpuCheck]) -> Report:
     if not checks:
         return Report(TITLE, {"gpus": []})
-    newest_first = checks[::-1]
-    ordered = sorted(newest_first, key=lambda check: list(_ANSWERS).index(check.outcome))
+    ordered = sorted(checks, key=lambda check: check.host or "")
+    ordered.sort(key=lambda check: check.run_id, reverse=True)
+    ordered.sort(key=lambda check: list(_ANSWERS).index(check.outcome))
     table = Table(
         "",
-        ["Host", "GPU", "After", "Agree", "Score", "Threshold"],
+        ["Host", "GPU", "Measured", "After", "Agree", "Score", "Threshold"],
         [
             [
                 check.host,
                 check.gpu_uuid,
-                RESTART_NAMES[check.restart] if check.restart else _when(check),
+                _when(check),
+                RESTART_NAMES[check.restart] if check.restart else "an earlier visit",
                 _ANSWERS[check.outcome] + ("*" if check.calibrated is False else ""),
                 number(check.score),
                 number(check.threshold),

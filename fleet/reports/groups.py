@@ -4,7 +4,6 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from fleet.analysis.pooled import Pooled
 from fleet.reports.document import Note, counted, listed
 
 HEADLINE_CHANNEL = "p3"
@@ -21,19 +20,6 @@ def model_title(result: Any) -> str:
 
 def family_title(result: Any) -> str:
     return f"{model_title(result)}, {result.protocol}"
-
-
-def headline(results: Sequence[Pooled]) -> Pooled:
-    """The channel that the published study leads with or, where that gives no figure, the most accurate."""
-    return max(
-        results,
-        key=lambda result: (
-            result.total is not None,
-            result.channel == HEADLINE_CHANNEL,
-            result.accuracy or 0,
-            result.separation or 0,
-        ),
-    )
 
 
 def channel_notes(results: Sequence[Any]) -> Iterator[Note]:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from itertools import groupby
 
-from fleet.analysis.pooled import Pooled
+from fleet.analysis.pooled import Pooled, told_apart
 from fleet.reports.die_charts import die_charts
 from fleet.reports.document import (
     Block,
@@ -17,11 +17,15 @@ from fleet.reports.document import (
     percent,
     tally,
 )
-from fleet.reports.groups import channel_notes, family, family_title, headline
+from fleet.reports.groups import HEADLINE_CHANNEL, channel_notes, family, family_title
 from fleet.reports.source import Source
 
 TITLE = "How well the dies are told apart"
-SIGNIFICANT = 0.05
+TERMS = Note(
+    "Right: measurements that lie nearest to the mean of their own die's other measurements. Separation: "
+    "how many times further apart dies lie than repeats of one die, between means and between pairs. "
+    "p: how often shuffled labels do as well."
+)
 
 
 def build(source: Source) -> Report:
@@ -30,14 +34,17 @@ def build(source: Source) -> Report:
     findings, sections = [], []
     for key, members in groupby(source.pooled, family):
         results = list(members)
-        findings.append(_finding(headline(results)))
+        best = max(results, key=_merit)
+        findings.append(_finding(best, results))
         blocks = list(_evidence(results))
-        if source.charts and headline(results).total:
+        if source.charts and best.total:
             groups = [
                 group.under(*source.conditions) for group in source.measurements if family(group) == key
             ]
-            blocks += die_charts(groups, headline(results).channel)
+            blocks += die_charts(groups, best.channel)
         sections.append(Section(family_title(results[0]), blocks))
+    if any(result.total for result in source.pooled):
+        sections.append(Section("Reading the tables", [TERMS]))
     return Report(TITLE, {"groups": source.pooled}, findings, sections)
 
 
@@ -49,23 +56,30 @@ def nothing_to_pool(title: str, source: Source) -> Report:
     return Report(title, {"groups": []}, reason=f"{reason} Take some with `fleet run active`.")
 
 
-def _finding(result: Pooled) -> Finding:
-    subject = f"{result.model}, {result.protocol}"
-    if result.p_value is None:
-        return Finding("info", "not tested", f"{subject}: {result.reason}")
-    figures = (
-        f"{result.channel} named the right one of {counted(result.chips, 'die')} in "
-        f"{tally(result.correct, result.total)} measurements; chance is {percent(result.chance)}"
+def _merit(result: Pooled) -> tuple[bool, float, float]:
+    return result.total is not None, result.accuracy or 0, result.separation or 0
+
+
+def _finding(best: Pooled, results: Sequence[Pooled]) -> Finding:
+    subject = f"{best.model}, {best.protocol}"
+    tested = [result for result in results if result.total]
+    if not tested:
+        return Finding("info", "not tested", f"{subject}: {best.reason}")
+    channel = best.channel if len(tested) == 1 else f"{best.channel}, the best of {len(tested)} channels,"
+    text = (
+        f"{subject}: {channel} named the right one of {counted(best.chips, 'die')} in "
+        f"{tally(best.correct, best.total)} measurements; chance is {percent(best.chance)}."
     )
-    if result.p_value <= SIGNIFICANT:
-        return Finding("info", "told apart", f"{subject}: {figures}.")
-    if result.correct == result.total:
-        luck = (
-            f"With so few measurements that could be luck (p = {result.p_value:.2f}); take more replicates."
-        )
-        return Finding("info", "too few", f"{subject}: {figures}. {luck}")
-    doubt = f"That is no better than shuffled labels do (p = {result.p_value:.2f})."
-    return Finding("warning", "not told apart", f"{subject}: {figures}. {doubt}")
+    for result in tested:
+        if result.channel == HEADLINE_CHANNEL and result is not best:
+            text += (
+                f" {result.channel}, from numerical output alone, got {tally(result.correct, result.total)}."
+            )
+    if told_apart(tested):
+        return Finding("info", "told apart", text)
+    if best.correct == best.total:
+        return Finding("info", "too few", f"{text} With so few measurements, that could be luck.")
+    return Finding("warning", "not told apart", f"{text} Shuffled labels could do as well.")
 
 
 def _evidence(results: Sequence[Pooled]) -> Iterator[Block]:
@@ -99,7 +113,8 @@ def _evidence(results: Sequence[Pooled]) -> Iterator[Block]:
 def _same_driver(results: Sequence[Pooled]) -> Iterator[Block]:
     checks = [(result.channel, check) for result in results for check in result.same_driver if check.total]
     drivers = {driver for result in results for driver in result.drivers}
-    if checks and len(drivers) == 1:
+    everyone = all(check.total == result.total for result in results for check in result.same_driver)
+    if checks and len(drivers) == 1 and everyone:
         yield Note(f"All ran on driver {drivers.pop()}, so the driver is not what differs.")
     elif checks:
         yield Table(

@@ -56,8 +56,8 @@ def _runs(rows: pd.DataFrame) -> list[dict]:
         {
             "run_id": run_id,
             "source": origin,
-            "first": run["measured_at"].min(),
-            "last": run["measured_at"].max(),
+            "first": run["measured_at"].min() if run["measured_at"].count() else None,
+            "last": run["measured_at"].max() if run["measured_at"].count() else None,
             "hosts": run["host"].nunique(),
             "gpus": run["gpu_uuid"].nunique(),
             "models": sorted(run["model"].dropna().unique()),

@@ -9,10 +9,10 @@ import pandas as pd
 from fleet.analysis.continuity import check_gpus
 from fleet.analysis.temporal import AcrossRestart, Drift, across_restarts, drift
 from fleet.analysis.visits import find_visits
-from fleet.reports.die_charts import short_names
+from fleet.reports.die_charts import PER_SM_CHANNEL, short_names
 from fleet.reports.document import Block, Lines, Note, Report, Section, Table, number, tally
 from fleet.reports.gpu_checks import RESTART_NAMES, gpu_checks
-from fleet.reports.groups import HEADLINE_CHANNEL, channel_notes, family, family_title
+from fleet.reports.groups import channel_notes, family, family_title
 from fleet.reports.host_history import host_history
 from fleet.reports.source import Source
 
@@ -85,10 +85,11 @@ def _drift(drifts: Sequence[Drift]) -> Iterator[Block]:
         yield _drift_chart(max(channels, key=_clarity))
 
 
-def _clarity(result: Drift) -> tuple[bool, float]:
-    return result.channel == HEADLINE_CHANNEL, (result.neighbour_distance or 0) / (
-        result.median_distance or 1
-    )
+def _clarity(result: Drift) -> tuple[float, bool]:
+    """Drift is drawn for the channel in which it is least, relative to the distance between dies."""
+    return (result.neighbour_distance or 0) / (
+        result.median_distance or np.inf
+    ), result.channel == PER_SM_CHANNEL
 
 
 def _drift_chart(result: Drift) -> Lines:
@@ -100,7 +101,7 @@ def _drift_chart(result: Drift) -> Lines:
     }
     # One mark for each run: a rolling restart of many hosts would otherwise black the chart out.
     marks = {
-        f"first measured after {RESTART_NAMES[kind]}": np.array(after.groupby("run_id")["time"].min())
+        f"after {RESTART_NAMES[kind]}": np.array(after.groupby("run_id")["time"].min())
         for kind, after in points.groupby("restart")
     }
     caption = "One line for each GPU. A jump to the distance of other dies suggests that the die was changed."

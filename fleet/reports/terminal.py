@@ -37,8 +37,11 @@ def _parts(report: Report) -> Iterator[RenderableType]:
         if shown:
             title = ": ".join(dict.fromkeys(filter(None, [section.part, section.title])))
             yield Text.assemble("\n", _text(title, "bold"))
-        for block in shown:
-            yield from [_text(block.text)] if isinstance(block, Note) else _table(block)
+        for index, block in enumerate(shown):
+            if isinstance(block, Note):
+                yield _text(block.text)
+            else:
+                yield from [*([Text()] if index else []), *_table(block)]
 
 
 def _table(block: Table) -> Iterator[RenderableType]:

@@ -61,6 +61,14 @@ def test_dies_that_do_not_differ_are_reported_as_not_told_apart(tmp_path):
     assert topics(report) == ["not told apart"]
 
 
+def test_trying_many_channels_does_not_make_alike_dies_look_distinct(tmp_path):
+    widths = {f"channel{width}": width for width in range(10, 50)}
+    rows = [row for slot in range(4) for row in visit(0, claims=slot, replicates=6, widths=widths)]
+    report = document(store(tmp_path, rows))
+    assert min(group["p_value"] for group in report["groups"]) < 0.05
+    assert topics(report) == ["not told apart"]
+
+
 def test_the_same_driver_check_exposes_a_driver_that_poses_as_a_die(tmp_path):
     rows = [
         row for slot in range(6) for row in visit(slot % 2, claims=slot, driver=f"v{slot % 2}", replicates=8)
@@ -206,9 +214,8 @@ def test_models_stand_side_by_side_and_one_without_the_effect_is_named(tmp_path)
 
 
 def test_only_failures_that_were_never_made_good_are_reported(tmp_path):
-    def result(host, **columns):
-        later = provenance(host)["measured_at"] + timedelta(hours=1)
-        return {**provenance(host), "measured_at": later, "status": "ok", "gpu_uuid": uuid(0), **columns}
+    def result(host, attempt=2, **columns):
+        return {**provenance(host), "status": "ok", "attempt": attempt, **columns}
 
     store(
         tmp_path,
@@ -216,7 +223,7 @@ def test_only_failures_that_were_never_made_good_are_reported(tmp_path):
     )
     assert document(tmp_path, "failures")["failures"] == []
     busy = failure("mixed", "gpu-busy", gpu_uuid=uuid(1), unit_id="busy")
-    store(tmp_path, units=[failure("dead1"), failure("dead1"), failure("dead2"), busy, result("mixed")])
+    store(tmp_path, units=[failure("dead1"), failure("dead1"), failure("dead2"), busy, result("mixed", 1)])
     found = document(tmp_path, "failures")["failures"]
     assert [(cause["error_code"], cause["units"], cause["hosts"]) for cause in found] == [
         ("unreachable", 2, ["dead1", "dead2"]),
