@@ -39,7 +39,7 @@ SYSTEM_CONFIG = {
     "process_group_cleanup_enabled": False,
 }
 SMALLEST_OBJECT_STORE = 80 << 20
-# Ray adds about 70 characters to its folder, and a socket's path may have 107.
+# Ray's sockets lie some 85 characters below this, and a socket's path may have 107.
 LONGEST_TEMP_FOLDER = 20
 # The raylet insists on two agents, each a Python process that imports Ray. fleet needs neither, so
 # they become idlers with no port. The last value of a repeated flag counts.
@@ -64,12 +64,15 @@ class Janitor:
 
     def __init__(self) -> None:
         parent = tempfile.gettempdir()
-        self.folder = tempfile.mkdtemp(
+        private = tempfile.mkdtemp(
             prefix="fleet-", dir=parent if len(parent) <= LONGEST_TEMP_FOLDER else "/tmp"
         )
+        # Ray opens its folder to every user, so that goes inside a private one.
+        self.folder = f"{private}/ray"
+        Path(self.folder).mkdir()
         self._started: list[subprocess.Popen] = []
         self._shell = subprocess.Popen(
-            ["/bin/sh", "-c", JANITOR, self.folder],
+            ["/bin/sh", "-c", JANITOR, private],
             stdin=subprocess.PIPE,
             stdout=subprocess.DEVNULL,
             stderr=subprocess.DEVNULL,

@@ -34,6 +34,7 @@ class _HostStep:
     python: str | None = None
     diagnostics: str = ""
     refusal: HostError | None = None
+    too_late: HostError | None = None
 
 
 class Probing:
@@ -50,6 +51,16 @@ class Probing:
                 set(campaign.ledger.accounts[host.name, index].done),
             )
             for host in campaign.due(index)
+        }
+        # A name first reached on resume may be that of a machine which this run has since restarted.
+        self._later_boots = {
+            row["boot_after"]: HostError(
+                "already-restarted",
+                f"This run has already restarted the machine, as {name}, so it is too late for a baseline.",
+                "List the machine once in the inventory.",
+            )
+            for (name, later), row in campaign.ledger.restarts.items()
+            if later > index and row["boot_after"] != row["boot_before"]
         }
         self._progress = StepProgress(index, step.probe.name, len(self._open))
 
@@ -80,9 +91,12 @@ class Probing:
 
     def _take(self, report: Report, last_try: bool) -> None:
         work = self._open[report.host]
+        if work.too_late and not isinstance(report.record, Ended):
+            return
         match report.record:
-            case Hello(_, python):
+            case Hello(boot, python):
                 work.python = python
+                work.too_late = self._later_boots.get(boot)
             case Found(gpus):
                 self._take_gpus(work, gpus)
             case Result(gpu, replicate) as result:
@@ -96,7 +110,7 @@ class Probing:
             case Failure(gpu, replicate) as failure:
                 self._record(work, (gpu, replicate), report.diagnostics, failure=failure)
             case Ended(error):
-                self._end(work, work.refusal or error, report.diagnostics, last_try)
+                self._end(work, work.too_late or work.refusal or error, report.diagnostics, last_try)
 
     def _take_gpus(self, work: _HostStep, gpus: list[str]) -> None:
         """A GPU that this run has seen on the host, and that is now missing, fails its units."""
@@ -140,7 +154,7 @@ class Probing:
                 return
             if WHOLE_HOST not in work.settled:
                 self._record(work, WHOLE_HOST, diagnostics, failure=error)
-            if work.python is None or error.code in BROKEN:
+            if work.python is None or work.too_late or error.code in BROKEN:
                 campaign.held.add(name)
         del self._open[name]
         self._progress = replace(self._progress, hosts_done=self._progress.hosts_done + 1)
