@@ -14,7 +14,7 @@ ONE_MEASUREMENT = ["gpu_uuid", "run_id", "unit_id", "condition"]
 _ORDER = ["gpu_uuid", "measured_at", "run_id", "step", "replicate", "unit_id", "condition", "epoch"]
 # A measurement with more gaps than this is left out, so that it cannot cost the others those positions.
 MOST_MISSING = 0.1
-BLOCK = 1024
+BLOCK = 512
 
 
 @dataclass(frozen=True)
@@ -73,7 +73,8 @@ def is_set(rows: pd.DataFrame, flag: str) -> np.ndarray:
 
 def _measure(rows: pd.DataFrame, identity: list[str]) -> Measurements:
     model, sm_count, protocol, channel = rows.iloc[0][COMPARABLE]
-    histogram = "bins" in rows and _lengths(rows["bins"]).any()
+    model, protocol, channel = ("unnamed" if pd.isna(name) else name for name in (model, protocol, channel))
+    histogram = "bins" in rows and bool(_lengths(rows["bins"]).any())
     rows, left_out = _usable(rows, identity, histogram)
     owner = _owners(rows, identity)
     about = rows.drop(columns=["values", "bins"], errors="ignore")[~pd.Series(owner).duplicated().to_numpy()]

@@ -11,6 +11,7 @@ import matplotlib
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.rcsetup import cycler
 from matplotlib.ticker import MaxNLocator
 
 from fleet.reports.document import Bars, Chart, DetCurves, Distributions, HeatMap, Lines, Numbers
@@ -30,7 +31,7 @@ STYLE: dict[Any, Any] = {
     "font.size": 10,
     "axes.spines.top": False,
     "axes.spines.right": False,
-    "axes.prop_cycle": matplotlib.cycler(linestyle=["-", *DASHES]) * matplotlib.cycler(color=COLOURS),
+    "axes.prop_cycle": cycler(linestyle=["-", *DASHES]) * cycler(color=COLOURS),
     "date.converter": "concise",
 }
 
@@ -134,7 +135,7 @@ def _finish(axes: Axes, marks: Mapping[str, float | Numbers]) -> None:
     handles: list[Any] = [*axes.patches, *axes.lines]
     handles = [handle for handle in handles if not handle.get_label().startswith(("_child", "_nolegend"))]
     for (name, places), dashes, colour in zip(marks.items(), cycle(DASHES), cycle(["#444444", "#aa3377"])):
-        style = {"color": colour, "linestyle": dashes, "linewidth": 1, "label": _label(name)}
+        style: dict[str, Any] = {"color": colour, "linestyle": dashes, "linewidth": 1, "label": _label(name)}
         handles += [axes.axvline(place, **style) for place in np.atleast_1d(places)][:1]
     if labels := [handle.get_label() for handle in handles]:
         columns = max(1, min(4, 80 // (max(map(len, labels)) + 7)))
