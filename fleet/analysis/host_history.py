@@ -11,7 +11,6 @@ from fleet.analysis.visits import in_order
 
 # The host answered, and the GPU was not there.
 _ABSENT = ["no-gpu", "gpu-lost"]
-_PLACEHOLDERS = ["", "unknown"]
 
 
 @dataclass(frozen=True)
@@ -73,10 +72,16 @@ def configuration_changes(hosts: pd.DataFrame) -> list[ConfigurationChange]:
 def shared_identifiers(hosts: pd.DataFrame, fingerprints: pd.DataFrame) -> list[SharedIdentifier]:
     """Machine ids and DMI UUIDs claimed by several hosts, and GPU UUIDs claimed by several in one run."""
     measured = fingerprints[fingerprints["source"] != "imported"]
-    claims = [(hosts, ["machine_id"]), (hosts, ["dmi_uuid"]), (measured, ["gpu_uuid", "run_id"])]
+    # An unreadable field holds a placeholder, the same on every host.
+    readable = [names is None or "dmi_uuid" not in list(names) for names in hosts["unreadable"]]
+    claims = [
+        (hosts, ["machine_id"]),
+        (hosts.loc[readable], ["dmi_uuid"]),
+        (measured, ["gpu_uuid", "run_id"]),
+    ]
     shared: dict[tuple[str, str], set[str]] = {}
     for rows, key in claims:
-        rows = rows.loc[~rows[key[0]].isin(_PLACEHOLDERS), [*key, "host"]].dropna().drop_duplicates()
+        rows = rows[[*key, "host"]].dropna().drop_duplicates()
         for row in rows[rows.duplicated(key, keep=False)].itertuples(index=False):
             shared.setdefault((key[0], row[0]), set()).add(row.host)
     return [SharedIdentifier(field, value, sorted(names)) for (field, value), names in sorted(shared.items())]

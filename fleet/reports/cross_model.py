@@ -30,7 +30,12 @@ def build(source: Source) -> Report:
     blocks: list[Block] = [Note("Each die is matched among the dies of its own model only.")]
     for protocol in sorted({result.protocol for result in results}):
         blocks += _side_by_side(protocol, [result for result in results if result.protocol == protocol])
-    return Report(TITLE, {"groups": results}, [_finding(results)], [Section(TITLE, [*blocks, PUBLISHED])])
+    return Report(
+        TITLE,
+        {"groups": results},
+        [_finding(results)],
+        [Section("Each model by itself", [*blocks, PUBLISHED])],
+    )
 
 
 def _side_by_side(protocol: str, results: Sequence[Pooled]) -> Iterator[Block]:

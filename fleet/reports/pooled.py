@@ -36,7 +36,7 @@ def build(source: Source) -> Report:
         results = list(members)
         best = max(results, key=_merit)
         findings.append(_finding(best, results))
-        blocks = list(_evidence(results))
+        blocks = list(_evidence(best, results))
         if source.charts and best.total:
             groups = [
                 group.under(*source.conditions) for group in source.measurements if family(group) == key
@@ -82,7 +82,7 @@ def _finding(best: Pooled, results: Sequence[Pooled]) -> Finding:
     return Finding("warning", "not told apart", f"{text} Shuffled labels could do as well.")
 
 
-def _evidence(results: Sequence[Pooled]) -> Iterator[Block]:
+def _evidence(best: Pooled, results: Sequence[Pooled]) -> Iterator[Block]:
     yield Table(
         "Leave-one-out nearest centroid",
         ["Channel", "Dies", "Right", "Chance", "Separation", "Pairwise", "p", "GPU time"],
@@ -95,19 +95,28 @@ def _evidence(results: Sequence[Pooled]) -> Iterator[Block]:
                 number(result.separation),
                 number(result.pairwise_separation),
                 number(result.p_value, 4),
-                None if result.gpu_seconds is None else f"{result.gpu_seconds:.3g} s",
+                _duration(result.gpu_seconds),
             ]
             for result in results
         ],
     )
     yield from channel_notes(results)
     yield from _same_driver(results)
+    # A weak channel's many confusions would bury those that matter. The JSON has them all.
+    shown = [best, *(each for each in results if each.channel == HEADLINE_CHANNEL and each is not best)]
     if confusions := [
         [result.channel, confusion.gpu_uuid, confusion.taken_for, confusion.count]
-        for result in sorted(results, key=lambda result: -(result.accuracy or 0))
+        for result in shown
         for confusion in result.confusions
     ]:
-        yield Table("Confusions", ["Channel", "Die", "Taken for", "Times"], confusions)
+        title = f"Confusions in {' and '.join(result.channel for result in shown)}"
+        yield Table(title, ["Channel", "Die", "Taken for", "Times"], confusions)
+
+
+def _duration(seconds: float | None) -> str | None:
+    if seconds is None:
+        return None
+    return f"{1000 * seconds:.3g} ms" if seconds < 0.1 else f"{seconds:.2f} s"
 
 
 def _same_driver(results: Sequence[Pooled]) -> Iterator[Block]:

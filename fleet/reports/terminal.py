@@ -32,11 +32,14 @@ def _parts(report: Report) -> Iterator[RenderableType]:
             yield Text.assemble(_text(f"{topic.upper()}: ", _STYLES[finding.level]), _text(finding.text))
         if len(findings) > MOST_FINDINGS:
             yield _more(len(findings) - MOST_FINDINGS)
+    part = ""
     for section in report.sections:
+        if section.part not in ("", part, section.title):
+            yield Text.assemble("\n", _text(section.part, "bold underline"))
+        part = section.part
         shown = [block for block in section.blocks if isinstance(block, Note | Table)]
         if shown:
-            title = ": ".join(dict.fromkeys(filter(None, [section.part, section.title])))
-            yield Text.assemble("\n", _text(title, "bold"))
+            yield Text.assemble("\n", _text(section.title, "bold"))
         for index, block in enumerate(shown):
             if isinstance(block, Note):
                 yield _text(block.text)

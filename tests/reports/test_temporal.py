@@ -3,6 +3,7 @@ import pytest
 import fleet
 from tests.rig import command
 from tests.rig.dies import configuration, failure, restart, store, uuid, visit, visits
+from tests.rig.published import active_document, save
 
 
 def temporal(folder, **options):
@@ -96,16 +97,25 @@ def test_each_restart_of_a_run_has_its_own_kind_and_verdict(tmp_path):
     ]
 
 
-def test_imported_phases_are_matched_whichever_came_first(tmp_path):
-    imported = {"source": "imported", "measured_at": None, "boot": None, "host": None}
-    after = visits(range(4), step=2, replicates=3, run_id="import-a", **imported)
-    stressed = visits(range(4), condition="stressed", noise=50, run_id="import-b", **imported)
-    report = temporal(store(tmp_path, after + stressed + visits(range(4), run_id="import-b", **imported)))
-    assert {(group["restart"], group["correct"], group["total"]) for group in report["groups"]} == {
-        ("container-restarted", 12, 12)
-    }
-    assert [(gpu["outcome"], gpu["earlier_run_id"]) for gpu in report["gpus"]] == [("agrees", "import-b")] * 4
-    assert (report["drift"], worries(report)) == ([], [])
+@pytest.mark.parametrize("after_folder", ["reboot", "apart"])
+def test_the_published_phases_are_matched_after_import(tmp_path, after_folder):
+    for chip in range(4):
+        for phase, count, folder in [(1, 4, "reboot"), (2, 1, "reboot"), (3, 3, after_folder)]:
+            for replicate in range(count):
+                name = f"files/{folder}/reb_{chip}_t{phase}_r{replicate}.json"
+                save(tmp_path / name, active_document(chip, replicate, visit=phase))
+    fleet.import_published([tmp_path / "files"], dataset=tmp_path / "data")
+    report = temporal(tmp_path / "data")
+    assert [
+        (group["channel"], group["restart"], group["correct"], group["total"]) for group in report["groups"]
+    ] == [
+        ("p1", "container-restarted", None, None),
+        ("p2", "container-restarted", 12, 12),
+        ("p3", "container-restarted", 12, 12),
+    ]
+    assert [gpu["outcome"] for gpu in report["gpus"]] == ["agrees"] * 4
+    assert (report["drift"], worries(report), report["provenance"]["runs"][0]["first"]) == ([], [], None)
+    assert fleet.report("pooled", dataset=tmp_path / "data").frame()["total"].tolist()[1:] == [16, 16]
 
 
 def test_repeated_runs_show_drift_and_the_night_of_a_swap(tmp_path):
@@ -167,7 +177,10 @@ def test_changed_configuration_fields_are_named(tmp_path):
 
 
 def test_hosts_that_share_identifiers_are_flagged_and_never_merged(tmp_path):
-    hosts = [configuration(name, machine_id="clone", dmi_uuid="unknown", driver=name) for name in "ab"]
+    hosts = [
+        configuration(name, machine_id="clone", dmi_uuid="x", unreadable=["dmi_uuid"], driver=name)
+        for name in "ab"
+    ]
     hosts += [configuration(name, machine_id=None, dmi_uuid="board") for name in "cd"]
     rows = visit(0, host="a") + visit(1, host="b") + visit(2, host="c") + visit(3, claims=2, host="d")
     report = temporal(store(tmp_path, rows, hosts=hosts))
