@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-import re
 import sys
+from contextlib import suppress
 from importlib import metadata
 from importlib.util import find_spec
 
@@ -11,18 +11,16 @@ from . import child, facts, survey
 from .failure import Failure, describe
 
 COMPILE_SECONDS = 120
+CUPY_PACKAGES = ("cupy", "cupy-cuda11x", "cupy-cuda12x", "cupy-cuda13x")
 USE_SETUP = "Run `fleet setup`, which makes a private environment with the one CuPy that fits."
 
 
 def cupy_distributions() -> list[str]:
-    named = ((found.metadata.get("Name") or "", found) for found in metadata.distributions())
-    return sorted(
-        {
-            f"{name.replace('_', '-')} {found.version}"
-            for name, found in named
-            if re.fullmatch(r"cupy([-_](cuda|rocm).*)?", name)
-        }
-    )
+    found = []
+    for name in CUPY_PACKAGES:
+        with suppress(metadata.PackageNotFoundError):
+            found.append(f"{name} {metadata.version(name)}")
+    return found
 
 
 def answer(options: dict) -> dict:
@@ -63,7 +61,7 @@ def _state(gpu: dict) -> str:
 
 
 def _check_cupy(distributions: list[str], gpus: list[dict]) -> dict:
-    if len({text.split()[0] for text in distributions}) > 1:
+    if len(distributions) > 1:
         message = f"Several CuPys are installed over each other: {', '.join(distributions)}."
         raise Failure("several-cupys", message, USE_SETUP)
     if not getattr(find_spec("cupy"), "origin", None):

@@ -20,8 +20,8 @@ FREE_BYTES = 3 << 29
 ELSEWHERE = "Set the host's `work_dir` to a folder that is writable, executable and has 1.5 GiB free."
 # CuPy 13, the last for Python 3.9, does not look for NVRTC among the installed wheels.
 PRELOAD = (
-    "import ctypes, glob, sysconfig; [ctypes.CDLL(path) for path in sorted(glob.glob("
-    "glob.escape(sysconfig.get_path('purelib')) + '/nvidia/*/lib/libnvrtc[.-][sb]*'))]\n"
+    "import ctypes, glob, sys; list(map(ctypes.CDLL, sorted(glob.glob("
+    "glob.escape(sys.prefix) + '/lib/python*/site-packages/nvidia/*/lib/libnvrtc[.-][sb]*'))))\n"
 )
 
 

@@ -77,7 +77,7 @@ def private_environment(host: Host) -> str:
 def launch_script(host: Host, program: str, wants: str | None, marker: str) -> bytes:
     """One compound command, so that the shell has read all of it before the agent takes over its input.
 
-    It runs `program` in the first Python that has the module `wants`, or else in the first that is new enough.
+    It runs `program` in the first Python that has the module `wants`, or else in the first new enough.
     """
     private = f"try {_word(private_environment(host) + '/bin/python')}"
     if host.python:

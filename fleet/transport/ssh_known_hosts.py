@@ -24,11 +24,11 @@ class Entry:
     def covers(self, name: str) -> bool:
         if self.salt:
             return hmac.digest(self.salt, name.encode(), "sha1") == self.digest
-        matching = [pattern for pattern in self.names.split(",") if _matches(pattern.lstrip("!"), name)]
+        matching = [pattern for pattern in self.names.split(",") if matches(pattern.lstrip("!"), name)]
         return bool(matching) and not any(pattern.startswith("!") for pattern in matching)
 
 
-def _matches(pattern: str, name: str) -> bool:
+def matches(pattern: str, name: str) -> bool:
     # Not fnmatch: the brackets of [host]:port are literal.
     return re.fullmatch(re.escape(pattern).replace(r"\*", ".*").replace(r"\?", "."), name) is not None
 

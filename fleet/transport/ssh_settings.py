@@ -4,37 +4,21 @@ import hashlib
 import os
 import pwd
 import re
-import shutil
 import socket
-import subprocess
-import threading
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from fleet.errors import HostError
 from fleet.records import Host
 from fleet.transport.ssh_access import Access
-from fleet.transport.ssh_config_reader import describe_without_ssh
+from fleet.transport.ssh_query import Destination, describe, unusable
 
 CONNECT_SECONDS = 20
 KEEPALIVE_SECONDS = 15
-RESOLVE_SECONDS = 60
 MAX_JUMPS = 8
 # Names reach a shell through %h and %r in ProxyCommand and `Match exec`.
 PLAIN_NAME = re.compile(r"[\w.:%@+=/][\w.:%@+=/-]*")
 HOP = re.compile(r"(ssh://)?((?P<user>.+)@)?(?P<host>\[.+\]|[^:]+)(:(?P<port>[0-9]+))?")
 ALGORITHM_OPTIONS = ("kexalgorithms", "ciphers", "macs", "hostkeyalgorithms")
-
-
-@dataclass(frozen=True)
-class Destination:
-    """What one would type after `ssh`."""
-
-    alias: str
-    user: str | None = None
-    port: int | None = None
-    jump: str | None = None
 
 
 @dataclass(frozen=True)
@@ -76,17 +60,13 @@ def settings_for(host: Host, access: Access) -> Settings:
     return settings
 
 
-def _unusable(cause: str) -> HostError:
-    return HostError("ssh-config", cause, "Correct it; `ssh -G HOST` shows what ssh makes of a host.")
-
-
 def _resolve(destination: Destination, access: Access, depth: int) -> Settings:
     if depth > MAX_JUMPS:
-        raise _unusable(f"The jump hosts form a loop, or a chain of more than {MAX_JUMPS}.")
+        raise unusable(f"The jump hosts form a loop, or a chain of more than {MAX_JUMPS}.")
     if not all(PLAIN_NAME.fullmatch(name) for name in (destination.alias, destination.user or "_")):
-        raise _unusable("The address or user name holds characters that SSH does not allow.")
+        raise unusable("The address or user name holds characters that SSH does not allow.")
     options: dict[str, list[str]] = {}
-    for line in _described(destination, access).splitlines():
+    for line in describe(destination, access).splitlines():
         name, _, value = line.partition(" ")
         if value != "none" or name in ("identityagent", "user", "hostname"):
             options.setdefault(name, []).append(value)
@@ -100,55 +80,8 @@ def _last_hop(chain: str) -> Destination:
     earlier, _, last = chain.rpartition(",")
     hop = HOP.fullmatch(last.strip())
     if hop is None:
-        raise _unusable(f"The jump host {last} is not of the form USER@HOST:PORT.")
+        raise unusable(f"The jump host {last} is not of the form USER@HOST:PORT.")
     return Destination(hop["host"].strip("[]"), hop["user"], int(hop["port"] or 0) or None, earlier or None)
-
-
-def _described(destination: Destination, access: Access) -> str:
-    """`ssh -G` costs more than our side of a login, so a run's processes share each answer."""
-    if access.folder is None:
-        return _describe(destination, access)
-    saved = access.folder / hashlib.sha256(repr(destination).encode()).hexdigest()
-    with suppress(OSError):
-        return saved.read_text()
-    text = _describe(destination, access)
-    with suppress(OSError):
-        draft = saved.with_suffix(f".{threading.get_native_id()}")
-        draft.write_text(text)
-        draft.replace(saved)
-    return text
-
-
-def _describe(destination: Destination, access: Access) -> str:
-    given = {"user": destination.user, "port": destination.port, "proxyjump": destination.jump}
-    overrides = {name: str(value) for name, value in given.items() if value}
-    environment = access.environment()
-    ssh = shutil.which("ssh", path=environment.get("PATH"))
-    if ssh is None:
-        try:
-            return describe_without_ssh(destination.alias, overrides, access.ssh_config)
-        except ValueError as error:
-            raise _unusable(f"The SSH configuration cannot be used: {error}.") from None
-    command = [ssh, "-G", "-T", *(["-F", str(access.ssh_config)] if access.ssh_config else [])]
-    command += [f"-o{name}={value}" for name, value in overrides.items()]
-    try:
-        finished = subprocess.run(
-            [*command, "--", destination.alias],
-            env=environment,
-            stdin=subprocess.DEVNULL,
-            capture_output=True,
-            text=True,
-            errors="replace",
-            timeout=RESOLVE_SECONDS,
-        )
-    except subprocess.TimeoutExpired:
-        raise _unusable(f"Reading the SSH configuration took more than {RESOLVE_SECONDS} s.") from None
-    except OSError as error:
-        raise _unusable(f"ssh could not be started to read its configuration: {error.strerror}.") from None
-    if finished.returncode:
-        reason = finished.stderr.strip().partition("\n")[0].strip().rstrip(".")
-        raise _unusable(f"The SSH configuration cannot be used: {reason[:300]}.")
-    return finished.stdout
 
 
 def _settings(alias: str, options: dict[str, list[str]], jump: Settings | None, access: Access) -> Settings:

@@ -6,8 +6,8 @@
 One server answers at every 127.x address, so it stands for any number of hosts.
 """
 
-import getpass
 import os
+import pwd
 import shutil
 import socket
 import subprocess
@@ -22,7 +22,7 @@ from fleet.records import Host
 from fleet.transport.connect import Access
 
 SSHD = shutil.which("sshd", path=f"{os.environ['PATH']}:/usr/sbin:/sbin") or "sshd"
-USER = getpass.getuser()
+USER = pwd.getpwuid(os.getuid()).pw_name
 
 
 def wait_until(condition, timeout=60):

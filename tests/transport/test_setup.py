@@ -7,6 +7,7 @@ import sysconfig
 import zipfile
 from pathlib import Path
 
+import psutil
 import pytest
 from packaging.requirements import Requirement
 
@@ -124,6 +125,19 @@ def test_hosts_that_share_a_home_and_a_later_driver_get_one_cupy(box):
     next(box.environment.glob("lib/*/site-packages/cupy.py")).write_text("raise ImportError('too old')")
     assert box.setup()[0].status == "installed"
     assert box.installed() == ["cuda_toolkit-13.0.0", "cupy_cuda13x-14.0.0"]
+
+
+def test_cupy_13_is_handed_the_nvrtc_that_it_would_not_find(box):
+    next(box.wheels.glob("cupy_cuda12x*")).unlink()
+    needs_nvrtc = "assert 'libnvrtc.so.12' in open('/proc/self/maps').read()\n"
+    files = {
+        "cupy.py": needs_nvrtc + (FAKES / "cupy.py").read_text(),
+        "numpy.pth": sysconfig.get_path("purelib"),
+    }
+    any_library = next(file.path for file in psutil.Process().memory_maps() if "/libm." in file.path)
+    files["nvidia/cuda_nvrtc/lib/libnvrtc.so.12"] = Path(any_library).read_bytes()
+    wheel(box.wheels, "cupy_cuda12x", "13.6.0", files)
+    assert box.setup()[0].status == "installed"
 
 
 def test_a_working_cupy_is_never_given_a_second(box):

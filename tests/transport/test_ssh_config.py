@@ -1,6 +1,7 @@
 """The user's SSH configuration applies, with ssh installed and without."""
 
 import pickle
+import random
 from dataclasses import replace
 
 import pytest
@@ -98,3 +99,40 @@ def test_a_run_resolves_each_host_once(sshd, tmp_path):
         assert logs_in(sshd.host(), pickle.loads(pickle.dumps(access)))
     assert (tmp_path / "asked").read_text() == "\n"
     assert not access.folder.exists()
+
+
+def test_hosts_that_the_configuration_treats_alike_share_a_query(sshd):
+    sshd.configure_client("Host special\n Port 1")
+    with prepared(sshd.hosts(20), sshd.access, None) as access:
+        assert [settings_for(host, access).hostname for host in sshd.hosts(20)] == [
+            h.address for h in sshd.hosts(20)
+        ]
+        assert len(list(access.folder.iterdir())) == 2
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_a_shared_query_gives_what_ssh_says_for_each_host(tmp_path, seed):
+    rng = random.Random(seed)
+    blocks = [
+        "Host *",
+        "Host gpu1",
+        "host=GPU2 db",
+        'Host "gpu?"',
+        "Host * !gpu1",
+        "Host 10.*",
+        "Host *.*",
+        "Host gpu3 # c",
+    ]
+    blocks += ["Match final all", "Match host gpu3", "Match originalhost db"]
+    options = ["HostName %h.example", "HostName 10.0.0.1", "Port 2200", "User ops", "IdentityFile /keys/%n"]
+    options += ["UserKnownHostsFile /known/%h", "UserKnownHostsFile /known/%C", "IdentityAgent /agents/%k"]
+    for name in ("config", "more"):
+        lines = [f"{rng.choice(blocks)}\n {rng.choice(options)}\n" for _ in range(rng.randint(1, 2))]
+        (tmp_path / name).write_text("".join(lines) + f"Include {tmp_path}/more\n" * (name == "config"))
+    hosts = [
+        Host(name)
+        for name in ("web", "gpu1", "GPU2", "gpu3", "gpu10", "db", "10.0.0.1", "127.1", "127.0.0.9")
+    ]
+    plain = Access(tmp_path / "config")
+    with prepared(hosts, plain, None) as access:
+        assert [settings_for(host, access) for host in hosts] == [settings_for(host, plain) for host in hosts]
