@@ -138,7 +138,9 @@ def quietly(janitor: Janitor) -> Iterator[None]:
     from ray._private.resource_and_label_spec import ResourceAndLabelSpec
 
     reread_settings()
-    unused = dict.fromkeys(("start_api_server", "start_monitor", "start_log_monitor"), lambda *_, **__: None)
+    unused: Any = dict.fromkeys(
+        ("start_api_server", "start_monitor", "start_log_monitor"), lambda *_, **__: None
+    )
     with (
         patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False),
         patch.object(services, "ConsolePopen", janitor.start),

@@ -57,7 +57,7 @@ def run(
     if dry_run:
         (print_json if json else print_plan)(plan)
         return
-    with live_progress(dataset) as progress:
+    with live_progress(dataset) as progress, _WithoutPandas():
         summary = fleet.run(
             plan,
             dataset=dataset,
@@ -91,7 +91,7 @@ def resume(
     json: shared.Json = False,
 ) -> None:
     """Finish the units of a run that have no result. The run's own options still hold."""
-    with live_progress(dataset) as progress:
+    with live_progress(dataset) as progress, _WithoutPandas():
         summary = fleet.resume(
             run,
             dataset=dataset,
@@ -111,6 +111,20 @@ def resume(
 def status(run: RunId = None, dataset: shared.Dataset = DEFAULT_DATASET, json: shared.Json = False) -> None:
     """Show a run's progress and failures."""
     _finish(fleet.status(run, dataset=dataset), json)
+
+
+class _WithoutPandas:
+    """pyarrow imports pandas wherever it can. A campaign has no use for it, and starts sooner without."""
+
+    def find_spec(self, name: str, path: object, target: object = None) -> None:
+        if name == "pandas":
+            raise ModuleNotFoundError(name=name)
+
+    def __enter__(self) -> None:
+        sys.meta_path.insert(0, self)
+
+    def __exit__(self, *_: object) -> None:
+        sys.meta_path.remove(self)
 
 
 def _pairs(settings: list[str] | None) -> dict[str, str]:

@@ -105,6 +105,12 @@ def test_a_library_user_can_run_twice_and_keeps_their_process_as_it_was(tmp_path
     assert (finished.returncode, finished.stdout, finished.stderr) == (0, "", "")
 
 
+def test_the_command_imports_no_analysis_library(dataset):
+    imported = fleet("run", "config", "--dataset", dataset, env={"PYTHONPROFILEIMPORTTIME": "1"}).stderr
+    assert re.search(r"\| +ray\.actor$", imported, re.MULTILINE)
+    assert not re.search(r"\| +(pandas\.core|duckdb|scipy)$", imported, re.MULTILINE)
+
+
 def test_without_ray_neither_ray_nor_paramiko_is_imported(dataset):
     script = (
         "import sys, fleet\n"

@@ -1,9 +1,7 @@
 import os
 import signal
-from contextlib import suppress
 from pathlib import Path
 
-import psutil
 import pytest
 
 import fleet as library
@@ -14,6 +12,7 @@ from tests.rig.campaigns import (
     descendants,
     failures,
     is_gone,
+    resident_bytes,
     started,
     table,
     write_inventory,
@@ -145,9 +144,7 @@ def test_a_node_that_floods_hangs_or_garbles_costs_one_failure_row(tmp_path, ssh
 
         def has_ended():
             nonlocal largest
-            with suppress(psutil.NoSuchProcess):
-                family = [psutil.Process(controller.pid), *descendants(controller.pid)]
-                largest = max(largest, sum(process.memory_info().rss for process in family))
+            largest = max(largest, resident_bytes(controller.pid))
             return controller.poll()
 
         assert wait_until(has_ended, timeout=200) == 3

@@ -103,6 +103,15 @@ def descendants(pid, named=""):
     return found
 
 
+def resident_bytes(pid):
+    """Of a process and its descendants. Shared pages count in each, so this is an upper bound."""
+    total = 0
+    for member in [pid, *(process.pid for process in descendants(pid))]:
+        with suppress(psutil.NoSuchProcess):
+            total += psutil.Process(member).memory_info().rss
+    return total
+
+
 def is_gone(pid):
     try:
         return psutil.Process(pid).status() == psutil.STATUS_ZOMBIE
