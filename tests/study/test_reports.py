@@ -296,3 +296,31 @@ def test_block_ids(tmp_path, changes, outcome, patched):
     report, topics = reported(tmp_path, "block-id", block_ids=rows)
     assert (report["groups"][0]["outcome"], report["groups"][0]["patched"]) == (outcome, patched)
     assert ("intact" in topics, "failed" in topics) == (outcome == "intact", patched == "failed")
+
+
+def whole_study():
+    output = {
+        "workload": "gemm",
+        "channel": "mean",
+        "values": [1.0],
+        "output_sha256": "a",
+        "nondeterministic_share": 0,
+    }
+    reads = {"before": IDS, "after": IDS, "shared_load": True, "gpu_healthy": True}
+    return {
+        "forgery": ("forgery", sweep(1) + sweep(2)),
+        "passive": ("passive", passive_rows("die", [1, 2], replicates=2)),
+        "boundary": ("boundary", loads(2, "aaaa") + [row(die, 0, **output) for die in DIES]),
+        "defence": ("defence", defence_rows([False], 2)),
+        "block-id": ("block_ids", [row(1, 0, trial=trial, **reads) for trial in ("control", "unpatched")]),
+    }
+
+
+@pytest.mark.parametrize("kind", whole_study())
+def test_a_column_that_a_node_left_empty_is_no_traceback(tmp_path, kind):
+    table, rows = whole_study()[kind]
+    columns = {name for each in rows for name in each} - {*provenance("host"), "model", "gpu_uuid"}
+    for column in sorted(columns):
+        holed = [{**each, column: None} if at % 3 == 0 else each for at, each in enumerate(rows)]
+        report, _ = reported(tmp_path / column, kind, **{table: holed})
+        assert report["reason"] or report["groups"], column

@@ -89,7 +89,7 @@ def _compare(group: Measurements) -> Output:
     return Output(
         group.model,
         group.sm_count,
-        about["workload"][0],
+        str(about["workload"][0]),
         group.protocol,
         pooled.chips,
         len(group),

@@ -1,4 +1,4 @@
-"""Does the output of a torch operation identify the die, or only where its buffers lay?"""
+"""Does the output of a torch operation identify the die, wherever its buffers lie?"""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace

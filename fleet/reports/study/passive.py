@@ -23,9 +23,9 @@ from fleet.reports.study.wording import not_run
 TITLE = "The passive leak"
 PLACEMENTS = {"same-process": "same process", "unmoved": "fresh, unmoved", "moved": "fresh, moved"}
 METHOD = (
-    "Same process: the same buffers, used again. Fresh, unmoved: new processes that allocate alike, as in "
-    "the published study. Fresh, moved: new processes that first allocate a random amount. A trait of the "
-    "die would show in all three."
+    "Same process: a later signature from the same input and output buffers, after other kernels have run. "
+    "Fresh, unmoved: new processes that do exactly the same, as in the published study. Fresh, moved: new "
+    "processes that first allocate a random amount. A trait of the die would show in all three."
 )
 PUBLISHED = (
     "As published, in fresh processes with unmoved allocations, for A40s: 9/9 on the same driver and 78% on "
@@ -35,7 +35,7 @@ PUBLISHED = (
 _SAID: dict[Outcome, tuple[str, str]] = {
     "survives": ("leaks", "Matching survives moved allocations."),
     "weakened": ("leaks", "Moved allocations weaken matching, but it stays above chance."),
-    "lost": ("placement", "Matching does not survive moved allocations: it followed where the buffers lay."),
+    "lost": ("fragile", "Matching does not survive moved allocations."),
     "no-leak": ("no leak", "The output did not identify the die."),
     "too-few": ("too few", "That is too few to tell from luck; take more dies or replicates."),
     "not-tested": ("not tested", "Whether matching survives moved allocations was not tested."),
