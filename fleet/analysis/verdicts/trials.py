@@ -1,0 +1,151 @@
+"""Enrolments tried against other processes' measurements, with each die held out of the fit that scores it."""
+
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from itertools import combinations_with_replacement
+
+import numpy as np
+
+from fleet.analysis.distances import distances, sample
+from fleet.analysis.scores import correlation
+from fleet.analysis.verdicts.calibration import Calibration, Thresholds, fit
+from fleet.analysis.verdicts.matchers import Matcher, score
+from fleet.analysis.verdicts.templates import Template
+
+ENROLMENT_PROCESSES = 3
+MOST_DIES = 100
+MOST_TESTS = 10
+FOLDS = 10
+# Two held out must leave a pair to fit on.
+LEAST_DIES = 4
+
+
+@dataclass(frozen=True)
+class Cohort:
+    """Dies of one kind, named by UUID. Test j is one measurement of die `owner[j]`."""
+
+    enrolled: list[Template]
+    tests: list[Template]
+    owner: np.ndarray
+    sampled: bool
+
+    @property
+    def genuine(self) -> np.ndarray:
+        return np.arange(len(self.enrolled))[:, None] == self.owner
+
+    def seen_by(self, calibration: Calibration) -> np.ndarray:
+        return np.isin([die.gpu_uuid for die in self.enrolled], calibration.fitted_on)
+
+
+@dataclass(frozen=True)
+class Trials:
+    """Matrices of enrolled dies by tests. `nearness` picks the closed-set answer; the lowest wins."""
+
+    cohort: Cohort
+    scores: np.ndarray
+    nearness: np.ndarray
+    same: np.ndarray | None = None
+    different: np.ndarray | None = None
+
+    def among(self, dies: np.ndarray) -> "Trials":
+        """Only these dies, on both sides."""
+        cohort, tests = self.cohort, dies[self.cohort.owner]
+        smaller = replace(
+            cohort,
+            enrolled=[cohort.enrolled[die] for die in np.flatnonzero(dies)],
+            tests=[cohort.tests[test] for test in np.flatnonzero(tests)],
+            owner=(np.cumsum(dies) - 1)[cohort.owner[tests]],
+        )
+        cut = np.ix_(dies, tests)
+        same, different = (None if each is None else each[cut] for each in (self.same, self.different))
+        return Trials(smaller, self.scores[cut], self.nearness[cut], same, different)
+
+
+def cohort_of(found: Sequence[Template]) -> Cohort:
+    """Each die enrols from its first processes, at rest. Every other process's measurements test it."""
+    sound = [(template, _shapes(template)) for template in found if template.impairment is None]
+    usual = Counter(shapes for _, shapes in sound).most_common(1)
+    sittings = defaultdict(list)
+    for template, shapes in sound:
+        if shapes == usual[0][0]:
+            sittings[template.gpu_uuid].append(template)
+    dies = [split for each in sittings.values() if (split := _split(each))]
+    chosen = [dies[index] for index in sample(len(dies), MOST_DIES)]
+    tests = [[each[index] for index in sample(len(each), MOST_TESTS)] for _, each in chosen]
+    return Cohort(
+        [enrolment for enrolment, _ in chosen],
+        [test for each in tests for test in each],
+        np.repeat(np.arange(len(chosen)), [len(each) for each in tests]).astype(int),
+        len(dies) > MOST_DIES or any(len(each) > MOST_TESTS for _, each in chosen),
+    )
+
+
+def _shapes(template: Template) -> frozenset[tuple[str, int]]:
+    return frozenset((name, values.shape[1]) for name, values in template.channels.items())
+
+
+def _split(sittings: list[Template]) -> tuple[Template, list[Template]] | None:
+    first = sittings[0]
+    processes = len({process for each in sittings for process in each.processes})
+    rested = [row for row, condition in enumerate(first.conditions) if condition != "stressed"]
+    enrolment = first.only(rested[: min(ENROLMENT_PROCESSES, processes - 1)])
+    tests = [
+        each.only([row])
+        for each in sittings
+        for row, process in enumerate(each.processes)
+        if process not in enrolment.processes
+    ]
+    return (enrolment, tests) if len(enrolment) else None
+
+
+def part_distances(cohort: Cohort, matcher: Matcher) -> np.ndarray:
+    """Enrolled dies by tests by parts."""
+    enrolled, tests = (
+        matcher.centres([each.channels for each in side]) for side in (cohort.enrolled, cohort.tests)
+    )
+    return np.array(
+        [matcher.apart([part[die] for part in enrolled], tests) for die in range(len(cohort.enrolled))]
+    )
+
+
+def fit_on(cohort: Cohort, apart: np.ndarray, dies: np.ndarray) -> Thresholds:
+    inside = dies[:, None] & dies[cohort.owner]
+    return fit(apart[inside & cohort.genuine], apart[inside & ~cohort.genuine])
+
+
+def held_out(cohort: Cohort, matcher: Matcher, frozen: Calibration | None) -> Trials | None:
+    """None if too few dies are left to fit on.
+
+    Dies that a frozen calibration never saw are scored by it as it is, and never enter a fit. Any other
+    pair is scored by a fit that leaves out both of its dies.
+    """
+    everyone = np.ones(len(cohort.enrolled), dtype=bool)
+    fitting = cohort.seen_by(frozen) if frozen else everyone
+    if 0 < fitting.sum() < LEAST_DIES:
+        return held_out(cohort, matcher, None) if frozen else None
+    apart = part_distances(cohort, matcher)
+    scores, same, different = (np.zeros(apart.shape[:2], kind) for kind in (float, bool, bool))
+    fold = np.where(fitting, np.cumsum(fitting) % FOLDS, -1)
+    for first, second in combinations_with_replacement(np.unique(fold), 2):
+        if frozen and second < 0:
+            thresholds = frozen.thresholds
+        else:
+            thresholds = fit_on(cohort, apart, fitting & (fold != first) & (fold != second))
+        cells = (np.minimum.outer(fold, fold[cohort.owner]) == first) & (
+            np.maximum.outer(fold, fold[cohort.owner]) == second
+        )
+        scores[cells] = score(apart[cells], thresholds.scales)
+        same[cells], different[cells] = scores[cells] <= thresholds.same, scores[cells] > thresholds.different
+    return Trials(cohort, scores, scores, same, different)
+
+
+def as_published(cohort: Cohort) -> Trials:
+    """P3: the nearest centroid names the die, and the correlation of residuals scores a pair."""
+    enrolled, tests = (
+        np.array([each.channels["p3"].mean(axis=0) for each in side])
+        for side in (cohort.enrolled, cohort.tests)
+    )
+    both = np.concatenate([enrolled, tests])
+    alike = correlation(both - both.mean(axis=0))[: len(enrolled), len(enrolled) :]
+    return Trials(cohort, 1 - alike, distances(enrolled, tests))
