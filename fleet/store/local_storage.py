@@ -5,15 +5,12 @@ import fcntl
 import os
 import shutil
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from pathlib import Path
 
 from pyarrow import fs
 
-from fleet.store.storage import Storage, Writer
-
-_WRITE_LOCK = ".write.lock"
-_MAINTENANCE_LOCK = ".maintenance.lock"
+from fleet.store.storage import MAINTENANCE_LOCK, WRITE_LOCK, Storage, Writer
 
 
 class LocalStorage(Storage):
@@ -22,7 +19,7 @@ class LocalStorage(Storage):
         self._folder = folder
 
     def put(self, writers: Mapping[str, Writer]) -> None:
-        with self._locked(_WRITE_LOCK, fcntl.LOCK_SH):
+        with self._locked(WRITE_LOCK, fcntl.LOCK_SH):
             super().put(writers)
 
     def replace(self, old: Sequence[str], new: str, write: Writer) -> None:
@@ -34,7 +31,7 @@ class LocalStorage(Storage):
             shutil.copymode(target.parent, self._folder / stage)
             self._write(unfinished, write)
             self._move(unfinished, finished)
-            with self._locked(_WRITE_LOCK, fcntl.LOCK_EX):
+            with self._locked(WRITE_LOCK, fcntl.LOCK_EX):
                 holds_only_old = set(target.parent.iterdir()) == {self._folder / path for path in old}
                 if holds_only_old and _exchange(self._folder / stage, target.parent):
                     _sync(target.parent.parent)
@@ -49,10 +46,10 @@ class LocalStorage(Storage):
         (self._folder / relative).unlink(missing_ok=True)
 
     def maintenance(self) -> AbstractContextManager[object]:
-        return self._locked(_MAINTENANCE_LOCK, fcntl.LOCK_EX)
+        return self._locked(MAINTENANCE_LOCK, fcntl.LOCK_EX)
 
     def sweep(self) -> None:
-        with self._locked(_WRITE_LOCK, fcntl.LOCK_EX):
+        with self._locked(WRITE_LOCK, fcntl.LOCK_EX):
             super().sweep()
 
     def _write(self, relative: str, write: Writer) -> None:
@@ -68,7 +65,11 @@ class LocalStorage(Storage):
         _sync(path.parent)
 
     def _held(self, marker: str) -> AbstractContextManager[object]:
-        return self._locked(marker, fcntl.LOCK_EX)
+        held = ExitStack()
+        # A sweep must not find the marker between its creation and its lock.
+        with self._locked(WRITE_LOCK, fcntl.LOCK_SH):
+            held.enter_context(self._locked(marker, fcntl.LOCK_EX))
+        return held
 
     def _is_alive(self, info: fs.FileInfo) -> bool:
         if not info.is_file:

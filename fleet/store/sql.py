@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor, wait
 
 import duckdb
 import pyarrow as pa
@@ -53,18 +54,32 @@ def run_query(storage: Storage, query: str) -> pa.Table:
                 )
             for view in views:
                 connection.execute(f"CREATE VIEW {view} AS {VIEWS[view]}")
-            result = connection.sql(query)
-            if result is None:
-                raise InputError("bad-sql", "The query gives no rows.", "End it with a SELECT.")
-            return result.to_arrow_table()
+            return _interruptibly(connection, query)
         except (duckdb.ParserException, duckdb.BinderException, duckdb.CatalogException) as error:
             raise InputError("bad-sql", str(error), _HINT) from None
         except (duckdb.Error, OSError, pa.ArrowException) as error:
-            if isinstance(error.__cause__, KeyboardInterrupt):
-                raise KeyboardInterrupt from None
             if not isinstance(error, duckdb.DataError):
                 _blame_a_file(storage, [file for each in files.values() for file in each])
             raise InputError("bad-sql", str(error)) from None
+
+
+def _interruptibly(connection: duckdb.DuckDBPyConnection, query: str) -> pa.Table:
+    """In a thread, because DuckDB does not heed Ctrl-C while it builds an Arrow table."""
+
+    def fetch() -> pa.Table:
+        result = connection.sql(query)
+        if result is None:
+            raise InputError("bad-sql", "The query gives no rows.", "End it with a SELECT.")
+        return result.to_arrow_table()
+
+    with ThreadPoolExecutor(1) as pool:
+        fetching = pool.submit(fetch)
+        try:
+            return fetching.result()
+        finally:
+            while not fetching.done():
+                connection.interrupt()
+                wait([fetching], timeout=0.05)
 
 
 def _named(names: Iterable[str], query: str) -> list[str]:

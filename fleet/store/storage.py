@@ -13,8 +13,11 @@ from typing import BinaryIO
 
 from pyarrow import fs
 
+from fleet.store.schemas import TABLES
+
 Writer = Callable[[BinaryIO], object]
 
+LOCKS = WRITE_LOCK, MAINTENANCE_LOCK = ".write.lock", ".maintenance.lock"
 # An object store cannot tell whether the process behind a file is alive.
 _ABANDONED_AFTER_SECONDS = 24 * 3600
 
@@ -35,7 +38,11 @@ class Storage:
         return f"{self.root}/{relative}"
 
     def exists(self) -> bool:
-        return self.filesystem.get_file_info(self.root).type == fs.FileType.Directory
+        """A folder that holds only other things, such as a table or the parent of datasets, is none."""
+        if self.filesystem.get_file_info(self.root).type != fs.FileType.Directory:
+            return False
+        names = [info.base_name for info in self.entries()]
+        return not names or any(name in TABLES or name in LOCKS or self._is_scratch(name) for name in names)
 
     def has(self, relative: str) -> bool:
         return self.filesystem.get_file_info(self.path(relative)).type != fs.FileType.NotFound

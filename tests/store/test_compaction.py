@@ -9,7 +9,7 @@ import pytest
 
 import fleet as library
 from fleet import StoreError
-from fleet.store import local_storage
+from fleet.store import local_storage, sql
 from fleet.store.dataset import Dataset
 from tests.rig.command import FLEET, fleet_json
 from tests.rig.tables import append_each, numbers, read_plainly
@@ -139,6 +139,24 @@ def test_a_listing_that_misses_both_old_and_new_is_made_again(dataset, monkeypat
 
     monkeypatch.setattr(dataset.storage, "files", torn_listing)
     assert read(dataset) == list(range(6))
+
+
+@pytest.mark.parametrize("folder", ["read by DuckDB", "read=by pyarrow"])
+@pytest.mark.parametrize("moment", ["_check_statements", "_select"])
+def test_a_query_starts_again_when_its_files_are_merged_under_it(
+    dataset, tmp_path, monkeypatch, folder, moment
+):
+    copy = Dataset(shutil.copytree(dataset.location, tmp_path / folder))
+    original = getattr(sql, moment)
+
+    def then_compact(*arguments):
+        result = original(*arguments)
+        with copy.writing("run-a"):
+            compact(copy)
+        return result
+
+    monkeypatch.setattr(sql, moment, then_compact)
+    assert queried(copy) == list(range(6))
 
 
 @pytest.mark.parametrize("rival", [compact, lambda dataset: append_each(dataset, [6])])

@@ -85,6 +85,16 @@ def test_every_table_is_partitioned_by_run_last():
     assert {table.partitions[-1] for table in TABLES.values()} == {"run_id"}
 
 
+def test_a_folder_above_or_inside_a_dataset_is_no_dataset(dataset, tmp_path):
+    append_each(dataset, [1])
+    for folder in (tmp_path, tmp_path / "data/fingerprints"):
+        with pytest.raises(StoreError, match="There is no dataset at"):
+            Dataset(folder).read("fingerprints")
+    with Dataset(tmp_path).writing("run-a"):
+        pass
+    assert Dataset(tmp_path).runs() == []
+
+
 def test_runs_are_oldest_first(dataset):
     runs = ["import-a40", *(new_run_id() for _ in range(20))]
     dataset.append("units", [{"run_id": run} for run in reversed(runs)])

@@ -1,17 +1,20 @@
 import csv
 import io
 import json
+import signal
 import subprocess
 import sys
+import time
 from datetime import timedelta
 
 import pandas as pd
+import psutil
 import pytest
 
 import fleet as library
 from fleet import InputError, StoreError
 from fleet.store.dataset import Dataset
-from tests.rig.command import fleet, fleet_json
+from tests.rig.command import FLEET, fleet, fleet_json
 from tests.rig.tables import START, append_each, fingerprint
 
 
@@ -162,6 +165,20 @@ def test_a_result_that_does_not_fit_its_format_spares_the_earlier_file(dataset, 
     refused = fleet("query", "SELECT 1 a, 2 a", "-o", output, "--dataset", dataset.location, status=2)
     assert "two columns named 'a'" in refused.stderr
     assert output.read_text() == "earlier"
+
+
+def test_ctrl_c_stops_a_long_query(dataset):
+    endless = "SELECT max(hash(range)) FROM range(1e15::BIGINT)"
+    with psutil.Popen([*FLEET, "query", endless, "--dataset", dataset.location]) as process:
+        try:
+            while process.cpu_times().user < 3:
+                assert process.poll() is None
+                time.sleep(0.05)
+            process.send_signal(signal.SIGINT)
+            assert process.wait(30) == 130
+        finally:
+            if process.poll() is None:
+                process.kill()
 
 
 def test_a_query_does_not_pay_for_pandas(dataset):
