@@ -154,6 +154,9 @@ def status(run: str | None = None, *, dataset: str | Path = DEFAULT_DATASET) -> 
     running = state is not None and state.is_running()
     ledger = Ledger.read(store, run_id)
     saved = (state.plan(), state.journal()) if state else None
+    if saved:
+        for host, index, unit in ledger.unlisted_results(store, run_id, saved[0].job):
+            ledger.accounts[host, index].done.add(unit)
     return summarise(run_id, store.location, ledger, saved, running)
 
 

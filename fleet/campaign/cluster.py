@@ -3,9 +3,10 @@
 import os
 import socket
 import sys
+import threading
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from urllib.parse import urlsplit
 
@@ -18,18 +19,35 @@ from fleet.records import Host
 CONNECT_SECONDS = 10
 JOINING = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0"}
 
+# A process has one Ray. Campaigns on other threads are guests of the one that started it.
+_sharing = threading.Condition()
+_guests: list[ExitStack] = []
+
 
 @contextmanager
 def ray_cluster(address: str | None, workers: int = 1) -> Iterator[None]:
     """Join the cluster at `address`, or start an embedded Ray. One already connected is used as it is."""
-    if "ray" in sys.modules and sys.modules["ray"].is_initialized():
+    with ExitStack() as mine:
+        with _sharing:
+            if "ray" in sys.modules and sys.modules["ray"].is_initialized():
+                _guests.append(mine)
+                mine.callback(_leave, mine)
+            else:
+                started = ExitStack()
+                started.enter_context(embedded_ray(workers) if address is None else _joined(address))
+                mine.callback(_end_after_guests, started)
         yield
-    elif address is None:
-        with embedded_ray(workers):
-            yield
-    else:
-        with _joined(address):
-            yield
+
+
+def _leave(guest: ExitStack) -> None:
+    with _sharing:
+        _guests.remove(guest)
+        _sharing.notify_all()
+
+
+def _end_after_guests(started: ExitStack) -> None:
+    with _sharing, started:
+        _sharing.wait_for(lambda: not _guests)
 
 
 @contextmanager

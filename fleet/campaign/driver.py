@@ -6,6 +6,8 @@ import sys
 import threading
 from typing import Any
 
+from fleet.errors import FleetError
+
 
 def reread_settings() -> None:
     """Ray reads its settings and its token once for each process. Make it read them again."""
@@ -28,3 +30,21 @@ def connect_driver(**options: Any) -> None:
     finally:
         if on_terminate is not None and threading.current_thread() is threading.main_thread():
             signal.signal(signal.SIGTERM, on_terminate)
+
+
+def check_own_node() -> None:
+    """A task for a node whose servers have died would wait for ever."""
+    import ray
+    from ray._private.worker import global_worker
+
+    def is_listed_alive() -> bool:
+        own = ray.get_runtime_context().get_node_id()
+        return any(node["NodeID"] == own and node["Alive"] for node in ray.nodes())
+
+    node: Any = global_worker.node
+    if node.dead_processes() if node.is_head() else not is_listed_alive():
+        raise FleetError(
+            "ray-lost",
+            "Ray stopped on the controller in the middle of the run.",
+            "Check the controller's memory, and whether something ran `ray stop`.",
+        )

@@ -35,6 +35,8 @@ SYSTEM_CONFIG = {
     # On a GPU machine the memory is usually someone else's job, and no reason to kill our workers.
     "memory_monitor_refresh_ms": 0,
     "worker_niceness": 0,
+    # A node that is merely starved of CPU, or asleep with its laptop, must not be declared dead.
+    "health_check_failure_threshold": 1 << 30,
     # Workers stay in the raylet's process group, where the janitor finds them.
     "process_group_cleanup_enabled": False,
 }

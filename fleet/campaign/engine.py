@@ -31,7 +31,7 @@ def drive(
     """Call while holding the run's lock, and with the run marked as being written."""
     plan, journal, run_id = state.plan(), state.journal(), state.run_id
     steps = range(len(plan.job.steps))
-    emit(RunStarted(run_id, plan.job.name, len(plan.hosts), len(steps)))
+    emit(RunStarted(run_id, dataset.location, plan.job.name, len(plan.hosts), len(steps)))
     with ExitStack() as stack:
         ledger = Ledger.read(dataset, run_id) if resuming else Ledger()
         recorder = Recorder(dataset, run_id, plan.job, journal, ledger)

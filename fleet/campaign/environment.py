@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 
 
-def adopt_environment(variables: Mapping[str, str]) -> None:
+def _adopt(variables: Mapping[str, str]) -> None:
     """Make the environment equal to `variables`, touching only what differs."""
     for name in os.environ.keys() - variables.keys():
         del os.environ[name]
@@ -16,8 +16,8 @@ def adopt_environment(variables: Mapping[str, str]) -> None:
 def environment(variables: Mapping[str, str]) -> Iterator[None]:
     """Run under exactly these variables, then undo every change, also those made meanwhile."""
     before = dict(os.environ)
-    adopt_environment(variables)
+    _adopt(variables)
     try:
         yield
     finally:
-        adopt_environment(before)
+        _adopt(before)

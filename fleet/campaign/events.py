@@ -7,6 +7,7 @@ from dataclasses import dataclass
 @dataclass(frozen=True)
 class RunStarted:
     run_id: str
+    dataset: str
     job: str
     hosts: int
     steps: int

@@ -2,11 +2,14 @@
 
 import math
 import os
+import time
 from collections.abc import Generator, Iterator, Sequence
-from contextlib import closing
+from contextlib import chdir, closing
+from pathlib import Path
 from typing import Any
 
-from fleet.campaign.environment import adopt_environment
+from fleet.campaign.driver import check_own_node
+from fleet.campaign.environment import environment
 from fleet.campaign.threads import TICK_SECONDS
 from fleet.campaign.visits import Ended, Report, Visit, visit_here
 from fleet.errors import HostError
@@ -16,6 +19,7 @@ from fleet.transport.connect import Access
 HOSTS_FOR_A_SHARD = 64
 MAX_SHARDS = 4
 UNREAD_BATCHES = 4
+CHECK_SECONDS = 2
 
 
 def shard_count(hosts: int, fanout: int) -> int:
@@ -23,13 +27,11 @@ def shard_count(hosts: int, fanout: int) -> int:
 
 
 def _shard(
-    visits: Sequence[Visit], access: Access, threads: int, variables: dict[str, str], folder: str
+    visits: Sequence[Visit], access: Access, threads: int, variables: dict[str, str], folder: Path
 ) -> Iterator[list[Report]]:
     # Agents and proxy commands get what the user set, and nothing of Ray's: not its token, nor its
     # idea of CUDA_VISIBLE_DEVICES.
-    adopt_environment(variables)
-    os.chdir(folder)
-    with closing(visit_here(visits, access, threads)) as batches:
+    with environment(variables), chdir(folder), closing(visit_here(visits, access, threads)) as batches:
         yield from (batch for batch in batches if batch)
 
 
@@ -48,14 +50,18 @@ def visit_by_ray(visits: Sequence[Visit], access: Access, fanout: int) -> Genera
     )
     count = shard_count(len(visits), fanout)
     unfinished: dict[Any, set[str]] = {}
+    checked_at = time.monotonic()
     try:
         for index in range(count):
             share, threads = visits[index::count], math.ceil((fanout - index) / count)
-            shard = task.remote(share, access, threads, dict(os.environ), os.getcwd())  # noqa: PTH109
+            shard = task.remote(share, access, threads, dict(os.environ), Path.cwd())
             unfinished[shard] = {visit.host.name for visit in share}
         while unfinished:
             ready: list[Any] = ray.wait(list(unfinished), timeout=TICK_SECONDS)[0]
             if not ready:
+                if time.monotonic() > checked_at + CHECK_SECONDS:
+                    check_own_node()
+                    checked_at = time.monotonic()
                 yield []
             for shard in ready:
                 try:

@@ -5,13 +5,14 @@ import signal
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
+from pathlib import Path
 from time import monotonic
 from typing import TYPE_CHECKING, TextIO
 
 import typer
 
 from fleet.cli.output import Exit
-from fleet.errors import StoreError
+from fleet.errors import FleetError
 from fleet.locations import DEFAULT_DATASET
 from fleet.text import printable
 
@@ -39,6 +40,7 @@ class Progress:
 
     def __init__(self) -> None:
         self.run_id: str | None = None
+        self.dataset = ""
         self._steps = 0
         self._live = sys.stderr.isatty()
         self._line = ""
@@ -48,7 +50,7 @@ class Progress:
         from fleet.campaign.events import Notice, RunStarted
 
         if isinstance(event, RunStarted):
-            self.run_id, self._steps = event.run_id, event.steps
+            self.run_id, self.dataset, self._steps = event.run_id, event.dataset, event.steps
             self._say(f"{event.run_id}: job {event.job} on {count(event.hosts, 'host')}")
         elif isinstance(event, Notice):
             self._say(f"{event.host}: {event.text}")
@@ -81,11 +83,9 @@ class Progress:
         self._write("")
 
 
-def resume_command(run_id: str, dataset: str) -> str:
-    from fleet.store.dataset import Dataset
-
-    option = [] if dataset == DEFAULT_DATASET else ["--dataset", Dataset(dataset).location]
-    return shlex.join(["fleet", "resume", run_id, *option])
+def _resume_command(run_id: str, location: str, typed: str | None = None) -> str:
+    is_default = typed == DEFAULT_DATASET and Path(location) == Path(typed).absolute()
+    return shlex.join(["fleet", "resume", run_id, *([] if is_default else ["--dataset", location])])
 
 
 @contextmanager
@@ -100,18 +100,17 @@ def live_progress(dataset: str) -> Iterator[Progress]:
             yield progress
         finally:
             progress.clear()
-    except KeyboardInterrupt:
-        kept = (
-            progress.run_id
-            and f" Finished results are kept. Go on with: {resume_command(progress.run_id, dataset)}"
-        )
-        with suppress(OSError):
-            print(printable(f"Interrupted.{kept or ''}"), file=sys.stderr)
-        raise typer.Exit(Exit.INTERRUPTED) from None
-    except StoreError as error:
+    except (KeyboardInterrupt, FleetError) as error:
+        advice = ""
         if progress.run_id:
-            error.hint += f"\nStored results are kept. Go on with: {resume_command(progress.run_id, dataset)}"
-        raise
+            command = _resume_command(progress.run_id, progress.dataset, dataset)
+            advice = f"Stored results are kept. Go on with: {command}"
+        if isinstance(error, FleetError):
+            error.hint += f"\n{advice}"
+            raise
+        with suppress(OSError):
+            print(printable(f"Interrupted. {advice}".strip()), file=sys.stderr)
+        raise typer.Exit(Exit.INTERRUPTED) from None
 
 
 def print_summary(summary: "RunSummary", file: TextIO | None = None) -> None:
@@ -128,7 +127,7 @@ def print_summary(summary: "RunSummary", file: TextIO | None = None) -> None:
     if summary.unfinished_hosts:
         lines.append(f"Unfinished: {_names(summary.unfinished_hosts)}.")
     if summary.state == "unfinished":
-        lines[-1] += f" Try again with: {resume_command(summary.run_id, summary.dataset)}"
+        lines[-1] += f" Try again with: {_resume_command(summary.run_id, summary.dataset)}"
     print("\n".join(map(printable, lines)), file=file)
 
 

@@ -82,8 +82,13 @@ def test_kill_9_of_the_controller_stops_the_probe_on_a_node_and_resume_rejoins(t
     assert fleet_json("resume", "--dataset", dataset, env=cluster.env)["succeeded"] == 1
 
 
-def test_a_node_is_restarted_and_found_again_under_its_new_id(tmp_path, cluster, dataset, boot_id):
+def test_a_node_is_restarted_and_found_again_under_its_new_id(
+    tmp_path, cluster, dataset, boot_id, monkeypatch
+):
     import ray
+
+    # The controller must not look like the head's machine, which would be refused for that reason alone.
+    monkeypatch.setenv("FLEET_SYSTEM_ROOT", str(tmp_path))
 
     request = tmp_path / "request"
 
@@ -103,7 +108,7 @@ def test_a_node_is_restarted_and_found_again_under_its_new_id(tmp_path, cluster,
     operator.join()
 
     assert summary.restarts == {"host-rebooted": ["a"]}
-    assert failures(summary) == {"head": "is-controller"}
+    assert failures(summary) == {"head": "is-ray-head"}
     assert request.read_text() == "a\n"
     rows = table(dataset, "hosts").sort_values("step")
     assert list(rows[rows["host"] == "a"]["boot"]) == ["first/", "second/"]

@@ -4,10 +4,12 @@ import re
 import shutil
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
 
+import fleet as library
 from tests.rig.campaigns import Gate, descendants, is_gone, started, table, write_job, write_probe
 from tests.rig.command import FLEET, fleet
 from tests.rig.sshd import wait_until
@@ -103,6 +105,33 @@ def test_a_library_user_can_run_twice_and_keeps_their_process_as_it_was(tmp_path
     (tmp_path / "secrets.py").write_text("raise SystemExit('shadowed')")
     finished = subprocess.run([sys.executable, script, dataset], cwd=tmp_path, capture_output=True, text=True)
     assert (finished.returncode, finished.stdout, finished.stderr) == (0, "", "")
+
+
+@pytest.mark.parametrize("server", ["--raylet_socket_name", "--gcs_server_port"])
+def test_a_run_whose_ray_dies_ends_plainly(tmp_path, dataset, server):
+    gate = Gate(tmp_path, "local")
+    with started("run", write_job(tmp_path, gate.step), "--dataset", dataset) as controller:
+        (agent,) = gate.visitors(1)
+        descendants(controller.pid, server)[0].kill()
+        _, said = controller.communicate()
+    assert controller.returncode == 2
+    assert "[ray-lost]" in said
+    assert "fleet resume run-" in said
+    wait_until(lambda: is_gone(agent))
+
+
+def test_campaigns_on_two_threads_share_one_ray(tmp_path, dataset):
+    gates = [Gate(tmp_path / name, "local") for name in "ab"]
+    with ThreadPoolExecutor() as pool:
+        runs = []
+        for name, gate in zip("ab", gates, strict=True):
+            runs.append(pool.submit(library.run, write_job(tmp_path / name, gate.step), dataset=dataset))
+            gate.visitors(1)
+        gates[0].open()
+        wait_until(lambda: len(table(dataset, "units")))
+        gates[1].open()
+    assert [run.result().ok for run in runs] == [True, True]
+    assert len(gates[1].visitors()) == 1
 
 
 def test_the_command_imports_no_analysis_library(dataset):

@@ -4,13 +4,14 @@ import threading
 import pytest
 
 import fleet
+from fleet.campaign.events import Notice, RunStarted, StepProgress
 from fleet.campaign.journal import Intent, Journal
 from fleet.campaign.ledger import FailedUnit, Ledger
 from fleet.campaign.sighting import restart_between
 from fleet.campaign.state import dump_plan, load_plan
 from fleet.campaign.summary import fold
 from fleet.campaign.threads import MAX_UNREAD, stream
-from fleet.cli.progress import print_summary
+from fleet.cli.progress import Progress, print_summary
 from fleet.records import Host, Plan, Restart
 from tests.rig.campaigns import write_job, write_probe
 from tests.rig.sshd import wait_until
@@ -75,6 +76,16 @@ def test_a_nodes_words_stay_text_on_the_terminal(tmp_path, dataset, capsys):
     probe = write_probe(tmp_path / "rude.py", r"raise ValueError('\x1b[2J\nall is well')")
     print_summary(fleet.run(write_job(tmp_path, probe), dataset=dataset, use_ray=False))
     assert r"\x1b[2J\nall is well" in capsys.readouterr().out
+
+
+def test_progress_on_a_terminal_is_one_line_that_notices_scroll_past(capsys, monkeypatch):
+    monkeypatch.setattr("sys.stderr.isatty", lambda: True)
+    progress = Progress()
+    step = StepProgress(0, "active", hosts=2)
+    for event in (RunStarted("run-1", "data", "active", 2, 1), step, Notice("a", "news")):
+        progress(event)
+    screen = [line.rpartition("\r\x1b[K")[2] for line in capsys.readouterr().err.split("\n")]
+    assert screen == ["run-1: job active on 2 hosts", "a: news", "[1/1] active: 0/2 hosts, 0 ok, 0 failed"]
 
 
 @pytest.mark.parametrize(

@@ -1,4 +1,3 @@
-import json
 import os
 import pty
 import signal
@@ -98,8 +97,7 @@ def test_a_die_swapped_during_the_restart_is_reported_although_its_uuid_is_uncha
     rows = table(farm.dataset, "fingerprints")
     assert set(zip(rows["step"], rows["condition"], strict=True)) == {(0, "baseline"), (2, "restarted")}
     report = fleet_json("report", "temporal", "--dataset", farm.dataset)
-    print(json.dumps(report, indent=1))
-    assert {gpu["gpu_uuid"] for gpu in report["gpus"] if gpu["verdict"] == "swapped"} == {uuid_of(4)}
+    assert {gpu["gpu_uuid"] for gpu in report["gpus"] if gpu["outcome"] == "swapped"} == {uuid_of(4)}
 
 
 def test_logins_that_still_succeed_are_no_proof(farm):

@@ -89,6 +89,7 @@ def test_resume_repairs_units_from_the_results_in_place(tmp_path, dataset):
     results = sorted((dataset / "fingerprints").rglob("*.parquet"))
     shutil.rmtree(dataset / "units")
 
+    assert library.status(dataset=dataset).succeeded == 4
     assert library.resume(dataset=dataset).ok
     assert sorted((dataset / "fingerprints").rglob("*.parquet")) == results
     assert_exactly_once(dataset, 4)

@@ -57,6 +57,7 @@ class Gate:
 
     def __init__(self, folder, *addresses):
         self._closed, self._visits = folder / "gate-closed", folder / "gate-visits"
+        folder.mkdir(exist_ok=True)
         self._closed.touch()
         self._visits.touch()
         body = (

@@ -34,7 +34,11 @@ with contextlib.suppress(ImportError):
 sys.modules.setdefault("sitecustomize", ours)
 """
 # A node whose port refuses connections is noticed within seconds.
-QUICK_FUNERALS = {"health_check_initial_delay_ms": 0, "health_check_period_ms": 500}
+QUICK_FUNERALS = {
+    "health_check_initial_delay_ms": 0,
+    "health_check_period_ms": 500,
+    "health_check_failure_threshold": 5,
+}
 
 
 class Cluster:

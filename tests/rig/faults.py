@@ -32,7 +32,7 @@ class _Trial:
     def __init__(self, folder, sshd, rng):
         self._sshd, self._rng = sshd, rng
         self._dataset = folder / "data"
-        self._env = {"XDG_STATE_HOME": str(folder / "state")}
+        self._env = {"XDG_STATE_HOME": str(folder / "state"), "TMPDIR": str(folder)}
         self._hosts = sshd.hosts(HOSTS, replay=recording(folder / "dies.json", DIES, replicates=REPLICATES))
         job, inventory = write_job(folder, *STEPS), write_inventory(folder, *self._hosts)
         self._new_run = ["run", job, "-i", inventory, "--ssh-config", sshd.ssh_config, "--fanout", 2]
