@@ -54,6 +54,11 @@ def test_stress(tmp_path, shift, correct, topic):
     assert [each["load_peak_temperature_c"] for each in report["loads"]] == [70] * 8
 
 
+def test_stress_with_one_die_mistaken_is_only_partly_matched(tmp_path):
+    hot = visits([1, 2, 3], step=1, condition="stressed") + visit(1, claims=4, step=1, condition="stressed")
+    assert reported(tmp_path, "stress", visits(DIES) + hot)[1] == ["partly matched hot"]
+
+
 def test_stress_enrols_from_the_loaded_process_only_when_there_is_no_other(tmp_path):
     loaded = [
         each
@@ -180,6 +185,12 @@ def test_passive(tmp_path, follows, outcome, perfect):
 def test_passive_claims_nothing_from_thin_data(tmp_path, dies, outcome):
     report, _ = reported(tmp_path, "passive", passive=passive_rows("die", dies, replicates=2))
     assert report["moved_allocations"][0]["outcome"] == outcome
+
+
+@pytest.mark.parametrize(("follows", "outcome"), [("die", "not-tested"), ("nothing", "no-leak")])
+def test_passive_without_moved_allocations(tmp_path, follows, outcome):
+    rows = [each for each in passive_rows(follows) if not each["allocation_shift"]]
+    assert reported(tmp_path, "passive", passive=rows)[0]["moved_allocations"][0]["outcome"] == outcome
 
 
 def test_independent_signs_have_about_one_bit_each(tmp_path):
@@ -323,4 +334,4 @@ def test_a_column_that_a_node_left_empty_is_no_traceback(tmp_path, kind):
     for column in sorted(columns):
         holed = [{**each, column: None} if at % 3 == 0 else each for at, each in enumerate(rows)]
         report, _ = reported(tmp_path / column, kind, **{table: holed})
-        assert report["reason"] or report["groups"], column
+        assert report["reason"] or report["findings"], column

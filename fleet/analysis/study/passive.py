@@ -92,7 +92,9 @@ def outcome(results: Sequence[Matching]) -> Outcome:
     if any(each.nondeterministic_share == 0 and each.other_die_differs == 0 for each in results):
         return "no-leak"
     if moved is None or not moved.total:
-        return "not-tested"
+        scored = [each for each in still if each.total]
+        at_chance = scored and not any(each.identifies or each.accuracy == 1 for each in scored)
+        return "no-leak" if at_chance else "not-tested"
     if moved.identifies:
         best = max((each.accuracy for each in still), default=0)
         return "survives" if moved.accuracy >= best - TOLERANCE else "weakened"

@@ -19,6 +19,7 @@ PUBLISHED_LEAK = (
 )
 PUBLISHED_COST = "As published: 2.5 to 3.6 times for the backward pass, with the modes in separate processes."
 PUBLISHED_ACTIVE = "As published: unaffected, with no figure given."
+_TOPICS = ("unaffected", "partly matched", "affected")
 _SAID = {
     "removed": ("removed", "deterministic mode made index_add_'s output the same on {dies}"),
     "remains": ("not removed", "index_add_'s output still differed in deterministic mode, on {dies}"),
@@ -39,7 +40,7 @@ def build(source: Source) -> Report:
         *(_cost_finding(each) for each in timed if each.workload == "backward"),
     ]
     for _, channels in groupby(active, family):
-        findings.append(trial_finding(list(channels), "in deterministic mode", ("unaffected", "affected")))
+        findings.append(trial_finding(list(channels), "p3", "in deterministic mode", _TOPICS))
     sections = [
         *([_leak_section(found)] if found else []),
         *([_cost_section(timed)] if timed else []),

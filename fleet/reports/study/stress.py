@@ -13,6 +13,7 @@ from fleet.reports.study.wording import not_run, trial_finding
 
 TITLE = "After a full load"
 PUBLISHED = "As published, for 6 A40s after 60 s of load: 18/18 on p2, and 23/24 among the cold measurements."
+_TOPICS = ("matched hot", "partly matched hot", "not matched hot")
 _LOAD = {
     "load_seconds": "Load (s)",
     "load_peak_temperature_c": "Peak (C)",
@@ -29,7 +30,7 @@ def build(source: Source) -> Report:
     findings, sections = [], []
     for _, members in groupby(results, family):
         channels = list(members)
-        findings.append(trial_finding(channels, "after the load", ("matched hot", "not matched hot")))
+        findings.append(trial_finding(channels, "p2", "after the load", _TOPICS))
         rows = [
             [
                 each.channel,
