@@ -46,6 +46,7 @@ class KnownHosts:
         self._by_name: dict[str, list[Entry]] = defaultdict(list)
         self._patterns: list[Entry] = []
         self._hashed: list[Entry] = []
+        self._last_found = 0
         self._hashed_by_key: dict[bytes, list[Entry]] = defaultdict(list)
 
     def add_lines(self, text: bytes) -> None:
@@ -83,15 +84,23 @@ class KnownHosts:
         return [entry.key for entry in entries]
 
     def keys(self, name: str) -> Iterator[bytes]:
-        """Every key recorded for the name. Each hashed line has its own salt, so this tries them all."""
+        """Every key recorded for the name."""
         yield from self.unhashed_keys(name)
-        yield from (entry.key for entry in self._hashed if entry.covers(name))
+        # Each hashed line has its own salt, so it can only be tried. Hosts tend to be visited in the order
+        # in which they were recorded, so the search spreads out from the last line found.
+        count, start = len(self._hashed), self._last_found
+        for step in range(count):
+            index = (start + (step + 1) // 2 * (-1) ** step) % count
+            if self._hashed[index].covers(name):
+                self._last_found = index
+                yield self._hashed[index].key
 
     def holds(self, name: str, key: bytes) -> bool:
-        """Starting from the key spares the usual login a pass over every hashed line."""
-        if key in self.unhashed_keys(name):
-            return True
-        return any(entry.covers(name) for entry in self._hashed_by_key.get(key, ()))
+        """Starting from the key spares the usual login any search of the hashed lines."""
+        hashed = self._hashed_by_key.get(key, [])
+        if len(hashed) > 1:
+            return key in self.keys(name)
+        return key in self.unhashed_keys(name) or any(entry.covers(name) for entry in hashed)
 
 
 _lock = threading.Lock()

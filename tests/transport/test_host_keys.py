@@ -1,5 +1,6 @@
 """Which host keys are trusted, asked about and refused."""
 
+import base64
 import random
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
@@ -9,7 +10,7 @@ from dataclasses import replace
 import pytest
 
 from fleet.transport.connect import open_channel, prepared
-from fleet.transport.ssh_known_hosts import known_hosts
+from fleet.transport.ssh_known_hosts import known_hosts, record
 from tests.rig.sshd import Sshd, make_key, public_key
 from tests.transport.steps import Terminal, failure, logs_in
 
@@ -171,3 +172,15 @@ def test_names_match_as_they_do_for_ssh_keygen(tmp_path):
             path.read_text(),
             name,
         )
+
+
+@pytest.mark.parametrize("count", [1, 2, 7, 8])
+def test_hashed_names_are_found_in_any_order_as_the_file_grows(tmp_path, count):
+    key = base64.b64decode(public_key(make_key(tmp_path / "key")).split()[1])
+    path, names = tmp_path / "known", [f"gpu{number}" for number in range(count)]
+    for name in names:
+        assert not known_hosts(path).holds(name, key)
+        record(path, name, key, hashed=True)
+    for name in random.Random(count).choices(names, k=40):
+        assert list(known_hosts(path).keys(name)) == [key]
+        assert known_hosts(path).holds(name, key)
