@@ -17,6 +17,8 @@ _EXPORTS = {
     "fleet.api.reporting": ["report"],
     "fleet.api.scheduling": ["add_schedule", "list_schedules", "remove_schedule", "tick", "serve"],
     "fleet.api.verdicts": ["enroll", "verify", "identify", "census"],
+    "fleet.api.calibrations": ["calibrate"],
+    "fleet.api.dies": ["dies", "export_dies", "watch"],
 }
 _HOME = {name: module for module, names in _EXPORTS.items() for name in names}
 

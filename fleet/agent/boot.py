@@ -6,7 +6,7 @@ import os
 
 
 def system_path(path: str) -> str:
-    """A path under /proc, /sys or /etc. FLEET_SYSTEM_ROOT moves them, as when a container mounts its host's."""
+    """A path under /proc, /sys or /etc. FLEET_SYSTEM_ROOT moves them, as to a mount of the host's."""
     return os.path.join(os.environ.get("FLEET_SYSTEM_ROOT", "/"), path.lstrip("/"))
 
 

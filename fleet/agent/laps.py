@@ -1,4 +1,4 @@
-"""Lap races, one block on each SM: how far each SM is from the L2 cache, and how its clock sags under load."""
+"""Lap races, one block on each SM: each SM's distance from the L2 cache, and its clock under a burst."""
 
 from __future__ import annotations
 

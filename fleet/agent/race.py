@@ -71,5 +71,5 @@ def not_a_permutation() -> Failure:
     return Failure(
         "block-id-integrity",
         "A launch's block IDs and tickets were not a permutation.",
-        "The kernel did not run as written. Run the `block-id` job there, and do not trust this host's results.",
+        "The kernel did not run as written. Do not trust this host, and run the `block-id` job there.",
     )

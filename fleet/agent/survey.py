@@ -33,7 +33,7 @@ def boards() -> list[dict]:
 
 
 def survey() -> dict:
-    """The usable GPUs, with a MIG slice in place of its parent. A lost GPU has an `error` and a stand-in name."""
+    """The usable GPUs, with MIG slices in place of their parent. A lost one has an `error` and no UUID."""
     physical = boards()
     gpus = []
     for index, board in enumerate(physical):

@@ -11,7 +11,8 @@ import pandas as pd
 
 from fleet.analysis.distances import distances
 from fleet.analysis.measurements import Measurements, blocks, is_set
-from fleet.analysis.verdicts import judge
+from fleet.analysis.verdicts.calibration import Calibration
+from fleet.analysis.verdicts.decision import Verdict, judge
 from fleet.analysis.visits import visit_means, visit_numbers
 
 Outcome = Literal["agrees", "swapped", "inconclusive", "renamed", "new"]
@@ -41,7 +42,12 @@ class GpuCheck:
     notes: list[str] = field(default_factory=list)
 
 
-def check_gpus(rows: pd.DataFrame, groups: Sequence[Measurements], visits: pd.DataFrame) -> list[GpuCheck]:
+def check_gpus(
+    rows: pd.DataFrame,
+    groups: Sequence[Measurements],
+    visits: pd.DataFrame,
+    calibrations: Sequence[Calibration],
+) -> list[GpuCheck]:
     """Every visit that has one to be compared with, and every UUID that is new to a known host."""
     # Sorted once, so that a visit is a slice: picking scattered rows from a long frame is slow.
     numbers = visit_numbers(rows, visits)
@@ -54,8 +60,8 @@ def check_gpus(rows: pd.DataFrame, groups: Sequence[Measurements], visits: pd.Da
         disturbed=[disturbed[span].all() for span in spans],
     )
 
-    def compare(earlier: int, later: int) -> Any:
-        return judge(rows.iloc[spans[earlier]], rows.iloc[spans[later]])
+    def compare(earlier: int, later: int) -> Verdict:
+        return judge(rows.iloc[spans[earlier]], rows.iloc[spans[later]], calibrations)
 
     checks = {}
     for visit, before in _pairs(visits):

@@ -5,8 +5,11 @@ from collections.abc import Sequence
 from contextlib import suppress
 from datetime import UTC, date, datetime, time, timedelta
 from difflib import get_close_matches
+from functools import partial
 from pathlib import Path
 
+from fleet.api.calibrations import known_calibrations
+from fleet.api.dies import stored_dies
 from fleet.errors import InputError
 from fleet.locations import DEFAULT_DATASET
 from fleet.reports.document import Report
@@ -33,6 +36,7 @@ def report(
     channel: Names = None,
     condition: Names = None,
     per_epoch: bool = False,
+    allow_config_mismatch: bool = False,
 ) -> Report:
     """The report of one kind, or "all", and with `html` its page too.
 
@@ -44,7 +48,7 @@ def report(
     stored = Dataset(dataset)
     tables = list(dict.fromkeys(each.table for name, each in KINDS.items() if kind in (name, "all")))
     filters = {
-        "run_id": _runs(stored, _names(run)),
+        "run_id": stored.named_runs(run),
         "model": _models(stored, _names(model)),
         "group": _names(group),
         "since": _time("since", since, time.min),
@@ -52,7 +56,20 @@ def report(
         "protocol": _names(protocol),
         "channel": _names(channel),
     }
-    result = assemble(kind, Source(stored, filters, tables, conditions, per_epoch, charts=html is not None))
+    result = assemble(
+        kind,
+        Source(
+            stored,
+            filters,
+            known_calibrations(stored),
+            partial(stored_dies, stored),
+            tables,
+            conditions,
+            per_epoch,
+            html is not None,
+            allow_config_mismatch,
+        ),
+    )
     if html is not None:
         _write_page(result, Path(html))
     return result
@@ -80,15 +97,6 @@ def _check(what: str, given: Sequence[str], known: Sequence[str]) -> None:
             close = get_close_matches(name, known, n=1)
             hint = f"Did you mean {close[0]}?" if close else f"Choose from: {', '.join(known[-15:])}."
             raise InputError(f"unknown-{what}", f"There is no {what} {name!r}.", hint if known else "")
-
-
-def _runs(dataset: Dataset, given: list[str] | None) -> list[str] | None:
-    if given is None:
-        return None
-    known = dataset.runs()
-    runs = [known[-1] if name == "latest" and known else name for name in given]
-    _check("run", runs, known)
-    return runs
 
 
 def _models(dataset: Dataset, given: list[str] | None) -> list[str] | None:

@@ -8,6 +8,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
+from unittest.mock import patch
 from urllib.parse import urlsplit
 
 from fleet.campaign.driver import connect_driver, reread_settings
@@ -58,7 +59,10 @@ def _joined(address: str) -> Iterator[None]:
 
             reread_settings()
             try:
-                connect_driver(address=_checked(address))
+                # Ray would swap a loopback address for this machine's outward one, which it finds by way of
+                # a public DNS server, and where a cluster on loopback does not listen.
+                with patch("ray._private.services.resolve_ip_for_localhost", lambda host: host):
+                    connect_driver(address=_checked(address))
             except ray.exceptions.AuthenticationError:
                 raise InputError(
                     "ray-token",

@@ -7,20 +7,27 @@ from typer import Argument, Option
 
 Dataset = Annotated[
     str,
-    Option("--dataset", metavar="DIR", envvar="FLEET_DATASET", help="A folder, or a URI such as s3://bucket/path."),
+    Option(
+        "--dataset",
+        metavar="DIR",
+        envvar="FLEET_DATASET",
+        help="A folder, or a URI such as s3://bucket/path.",
+    ),
 ]
 Hosts = Annotated[
     list[str] | None,
     Argument(metavar="[NAME=USER@HOST:PORT]...", help="SSH hosts. With none and no -i: this machine."),
 ]
 Inventory = Annotated[
-    Path | None, Option("--inventory", "-i", metavar="FILE", help="Fleet or Ansible inventory, or a host list.")
+    Path | None,
+    Option("--inventory", "-i", metavar="FILE", help="Fleet or Ansible inventory, or a host list."),
 ]
 Limit = Annotated[str | None, Option("--limit", metavar="PATTERN", help="Only these hosts or groups.")]
 SshConfig = Annotated[Path | None, Option("--ssh-config", metavar="FILE", help="Instead of ~/.ssh/config.")]
 AcceptNew = Annotated[bool, Option("--accept-new", help="Trust and record unknown host keys.")]
 RayAddress = Annotated[
-    str | None, Option("--ray-address", metavar="ADDRESS", help="Join this Ray cluster instead of starting one.")
+    str | None,
+    Option("--ray-address", metavar="ADDRESS", help="Join this Ray cluster instead of starting one."),
 ]
 AllowBusy = Annotated[bool, Option("--allow-busy", help="Also probe GPUs that are running other work.")]
 DryRun = Annotated[bool, Option("--dry-run", help="Show what would be done, and do nothing.")]

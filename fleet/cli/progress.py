@@ -18,7 +18,7 @@ from fleet.text import printable
 
 if TYPE_CHECKING:
     from fleet.campaign.events import Event, StepProgress
-    from fleet.campaign.summary import RunSummary
+    from fleet.campaign.summary import FoldedFailure, RunSummary
     from fleet.records import Host, Plan
 
 NAMES_SHOWN = 5
@@ -113,6 +113,12 @@ def live_progress(dataset: str) -> Iterator[Progress]:
         raise typer.Exit(Exit.INTERRUPTED) from None
 
 
+def failure_line(failure: "FoldedFailure") -> str:
+    gpus = f" ({_names(failure.gpus)})" if 0 < len(failure.gpus) <= 2 else ""
+    where = f"{count(failure.units, 'unit')} on {_names(failure.hosts)}{gpus}"
+    return f"[{failure.code}] {where}: {failure.message} {failure.hint}".rstrip()
+
+
 def print_summary(summary: "RunSummary", file: TextIO | None = None) -> None:
     state = {"unknown": "(its plan is not on this machine)"}.get(summary.state, summary.state)
     lines = [
@@ -120,10 +126,7 @@ def print_summary(summary: "RunSummary", file: TextIO | None = None) -> None:
         f"{summary.succeeded} ok, {summary.failed} failed, in {summary.dataset}"
     ]
     lines += [f"  {outcome}: {_names(hosts)}" for outcome, hosts in summary.restarts.items()]
-    for failure in summary.failures:
-        gpus = f" ({_names(failure.gpus)})" if 0 < len(failure.gpus) <= 2 else ""
-        where = f"{count(failure.units, 'unit')} on {_names(failure.hosts)}{gpus}"
-        lines.append(f"  [{failure.code}] {where}: {failure.message} {failure.hint}".rstrip())
+    lines += [f"  {failure_line(failure)}" for failure in summary.failures]
     if summary.unfinished_hosts:
         lines.append(f"Unfinished: {_names(summary.unfinished_hosts)}.")
     if summary.state == "unfinished":

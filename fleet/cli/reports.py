@@ -35,6 +35,9 @@ def report(
         Option(metavar="NAME", help="What to pool: baseline (default), stressed, restarted."),
     ] = None,
     per_epoch: Annotated[bool, Option("--per-epoch", help="Count each epoch as a measurement.")] = False,
+    allow_config_mismatch: Annotated[
+        bool, Option("--allow-config-mismatch", help="Compare timings across differing configurations.")
+    ] = False,
     dataset: options.Dataset = DEFAULT_DATASET,
     json: options.Json = False,
 ) -> None:
@@ -52,6 +55,7 @@ def report(
         channel=channel,
         condition=condition,
         per_epoch=per_epoch,
+        allow_config_mismatch=allow_config_mismatch,
     )
     if json:
         print_json(result.to_dict())

@@ -14,6 +14,8 @@ class Kind:
 # `fleet report all` shows them in this order.
 KINDS = {
     "pooled": Kind("pooled"),
+    "verification": Kind("verification"),
+    "census": Kind("census"),
     "temporal": Kind("temporal"),
     "cross-model": Kind("cross_model"),
     "stress": Kind("study.stress"),

@@ -1,6 +1,6 @@
 """The rows that a report is made from: filtered, and either all real or all replayed."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -10,6 +10,8 @@ import pyarrow as pa
 
 from fleet.analysis.measurements import Measurements, group_measurements
 from fleet.analysis.pooled import Pooled, pool
+from fleet.analysis.verdicts.calibration import Calibration
+from fleet.analysis.verdicts.identification import Die
 from fleet.store.schemas import TABLES
 
 if TYPE_CHECKING:
@@ -30,10 +32,13 @@ class Source:
 
     dataset: "Dataset"
     filters: dict[str, Any]
+    calibrations: Sequence[Calibration]
+    enrolled: Callable[[], list[Die]]
     tables: Sequence[str] = ("fingerprints",)
     conditions: Sequence[str] = ("baseline",)
     per_epoch: bool = False
     charts: bool = False
+    allow_config_mismatch: bool = False
 
     @cached_property
     def origins(self) -> pd.DataFrame:

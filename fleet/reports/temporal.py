@@ -26,11 +26,12 @@ NOTHING = (
 
 
 def build(source: Source) -> Report:
-    rows, reboots = source.read("fingerprints"), source.read("reboots")
+    # A verdict weighs all the channels, whichever the tables are to show.
+    rows, reboots = source.read("fingerprints", channel=None), source.read("reboots")
     visits = find_visits(rows, reboots)
     matched = [result for group in source.measurements for result in across_restarts(group, visits)]
     drifts = [result for group in source.measurements if (result := drift(group, visits))]
-    gpus = gpu_checks(check_gpus(rows, source.measurements, visits))
+    gpus = gpu_checks(check_gpus(rows, source.measurements, visits, source.calibrations))
     hosts = host_history(source, rows, reboots)
 
     sections = list(gpus.sections)

@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from datetime import UTC, datetime
+from difflib import get_close_matches
 from errno import EDQUOT, ENOSPC
 from functools import partial
 from pathlib import Path
@@ -12,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
 
-from fleet.errors import StoreError
+from fleet.errors import InputError, StoreError
 from fleet.records import Row
 from fleet.store.addresses import open_storage
 from fleet.store.parquet import DataFile, describe, opened, write_file
@@ -109,6 +110,20 @@ class Dataset:
 
         with self.reading():
             return sorted(retrying(read), key=lambda run: (not run.startswith("import-"), run))
+
+    def named_runs(self, names: str | Sequence[str] | None) -> list[str] | None:
+        """The runs that a user named, with "latest" spelled out. None if they named none."""
+        if not names:
+            return None
+        known = self.runs()
+        given = [names] if isinstance(names, str) else names
+        runs = [known[-1] if name == "latest" and known else name for name in given]
+        for run in runs:
+            if run not in known:
+                close = get_close_matches(run, known, n=1)
+                hint = f"Did you mean {close[0]}?" if close else f"Choose from: {', '.join(known[-15:])}."
+                raise InputError("unknown-run", f"There is no run {run!r}.", hint if known else "")
+        return runs
 
     @contextmanager
     def writing(self, run_id: str) -> Iterator[None]:

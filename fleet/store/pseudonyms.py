@@ -62,7 +62,8 @@ RULES: dict[str, Rule] = {
     **_each(keep, "model compute_capability driver compiler runtime cuda nccl kernel numa unreadable"),
     **_each(keep, "gpus.model gpus.vbios cpu.model cpu.microcode bios.version"),
     **_each(keep, "sweep workload trial output_sha256"),
-    **_each(hashed("GPU"), "gpu_uuid mig_parent"),
+    **_each(keep, "template.channel matcher evidence.drivers"),
+    **_each(hashed("GPU"), "gpu_uuid mig_parent fitted_on"),
     **_each(hashed("host"), "host hostname"),
     # A configuration's hash covers serial numbers, and could confirm a guess at them.
     **_each(hashed("config"), "config_sha256 fingerprint_sha256"),

@@ -59,6 +59,10 @@ _GPU = {
 }
 
 
+_ENROLLED = ("gpu_uuid", "boot", "model", "sm_count", "protocol", "driver", "compiler", "sm_clock_mhz")
+_RATE = pa.struct(dict.fromkeys(("value", "low", "high"), pa.float64()))
+
+
 def _measurements(**columns: pa.DataType) -> Table:
     return _table(("model", "run_id"), **PROVENANCE, **_GPU, **columns)
 
@@ -161,6 +165,35 @@ TABLES: dict[str, Table] = {
         r11=pa.list_(pa.int64()),
         error=pa.string(),
         gpu_healthy=pa.bool_(),
+    ),
+    # Rows are only added: the latest for a die and protocol holds.
+    "enrolments": _table(
+        ("run_id",),
+        **PROVENANCE,
+        die_id=pa.string(),
+        label=pa.string(),
+        watch=pa.bool_(),
+        enrolled_at=TIME,
+        **{name: _GPU[name] for name in _ENROLLED},
+        template=pa.list_(pa.struct([("channel", pa.string()), ("measurements", pa.list_(VECTOR))])),
+    ),
+    "calibrations": _table(
+        ("run_id",),
+        **PROVENANCE,
+        **{name: _GPU[name] for name in ("model", "sm_count", "protocol")},
+        matcher=pa.string(),
+        thresholds=pa.struct(
+            {"scales": pa.list_(pa.float64()), "same": pa.float64(), "different": pa.float64()}
+        ),
+        fitted_on=pa.list_(pa.string()),
+        evidence=pa.struct(
+            {
+                "dies": pa.int32(),
+                **dict.fromkeys(("false_match", "false_non_match", "inconclusive"), _RATE),
+                "single_boot": pa.bool_(),
+                "drivers": pa.list_(pa.string()),
+            }
+        ),
     ),
     # A user's own probe: `data` is the row that it returned, as JSON.
     "custom": _measurements(probe=pa.string(), data=pa.string()),

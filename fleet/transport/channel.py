@@ -13,7 +13,7 @@ class Channel(Protocol):
         """Write to the shell's standard input."""
 
     def receive(self, timeout: float) -> tuple[bytes, bytes] | None:
-        """At most about 1 MiB of new (stdout, stderr), both empty on a timeout; None once output has ended."""
+        """Up to about 1 MiB of new (stdout, stderr), both empty on a timeout; None at their end."""
 
     def close(self) -> None:
-        """Close standard input, which makes the agent stop its children, and free everything. Never raises."""
+        """Close standard input, which stops the agent and its children, and free all. Never raises."""

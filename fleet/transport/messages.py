@@ -8,7 +8,7 @@ from fleet.records import Host, ProbeStep, Row
 MAX_GPUS = 256
 MAX_ROWS = 10_000
 MAX_TEXT = 2000
-# Least and most time for the node to list its GPUs and clear away a stuck child, beyond a replicate's own deadline.
+# Least and most time beyond a replicate's deadline, for listing GPUs and clearing away a stuck child.
 GRACE_SECONDS = (10, 45)
 
 

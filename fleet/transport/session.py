@@ -47,7 +47,7 @@ class Session:
         needs = request.step.probe.needs
         wants = None if needs == "nothing" or self._host.replay else needs
         records = self._call("step", "run", request.for_agent(self._host), request.patience, wants, cancelled)
-        owed: set[tuple[str | None, int]] | None = {(None, 0)} if needs == "nothing" else None
+        owed: set[Any] | None = {(None, 0)} if needs == "nothing" else None
         try:
             yield self._greeting(next(records))
             for record in records:
@@ -164,7 +164,7 @@ class Session:
                 pending.clear()
 
     def _marked(self, block: bytes) -> Iterator[bytes]:
-        """The lines that carry our marker. The rest is set aside whole, so a flood costs no work for each line."""
+        """The lines that carry our marker. The rest is set aside whole, so that a flood is cheap."""
         marker, position = self._marker.encode(), 0
         while (start := block.find(marker, position)) >= 0:
             self._keep(block[position:start])
@@ -190,5 +190,5 @@ def ask(
     timeout: float = 60,
     wants: str | None = None,
 ) -> tuple[Hello, dict[str, Any]]:
-    """Runs `answer(options)` of one agent module on the node, in a Python that has `wants` if there is one."""
+    """Runs one agent module's `answer(options)` on the node, preferring a Python that has `wants`."""
     return Session(channel, host).ask(module, options or {}, timeout, wants)

@@ -127,7 +127,8 @@ def test_a_users_probe_runs_on_each_gpu_and_may_print(tmp_path):
     path = tmp_path / "mine.py"
     path.write_text(
         "import cupy\nOPTIONS = {'n': 2}\n"
-        "def measure(options, gpu):\n    print('hi')\n    return [{'x': cupy.zeros(options['n'], 'int32'), 'sms': gpu.sm_count}]\n"
+        "def measure(options, gpu):\n    print('hi')\n"
+        "    return [{'x': cupy.zeros(options['n'], 'int32'), 'sms': gpu.sm_count}]\n"
     )
     (result,), _ = run_step(fake_gpus(tmp_path), read_probe(path))
     assert json.loads(result.rows[0]["data"]) == {"x": [0, 0], "sms": 16}

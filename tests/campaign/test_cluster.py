@@ -98,7 +98,7 @@ def test_a_node_is_restarted_and_found_again_under_its_new_id(
         boot_id.write_text("second")
         cluster.start_node("a")
 
-    operator = threading.Thread(target=restart_on_request)
+    operator = threading.Thread(target=restart_on_request, daemon=True)
     operator.start()
     hosts = [cluster.host(name, reboot=Restart(remote=f"echo {name} >> {request}")) for name in ("a", "head")]
     job = write_job(tmp_path, "config", {"reboot": {"timeout": "3m"}}, "config")

@@ -59,7 +59,7 @@ def test_needs_its_token_and_leaves_nothing_after_kill_9(tmp_path, dataset):
         token = raylet.environ()["RAY_AUTH_TOKEN"]
         family = descendants(controller.pid)
 
-        stranger = {"RAY_AUTH_MODE": "disabled", "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
+        stranger = {"RAY_AUTH_MODE": "disabled"}
         refused = fleet(
             "run", "config", "--ray-address", address, "--dataset", dataset, env=stranger, status=2
         )

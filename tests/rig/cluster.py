@@ -42,10 +42,10 @@ QUICK_FUNERALS = {
 
 
 class Cluster:
-    """`env` is what a controller needs in order to join."""
+    """`env` is what a controller needs in order to join: the token."""
 
     def __init__(self, folder):
-        self.env = {**embedded.SETTINGS, "RAY_AUTH_TOKEN": secrets.token_hex(32)}
+        self.env = {"RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": secrets.token_hex(32)}
         self.address = None
         self._nodes = {}
         self._started_with = {}
@@ -69,7 +69,7 @@ class Cluster:
             stdout=subprocess.PIPE,
             text=True,
             cwd=ROOT,
-            env={**os.environ, **self.env},
+            env={**os.environ, **embedded.SETTINGS, **self.env},
         )
         self.address = node.stdout.readline().strip()
         assert self.address, f"the Ray node {name} did not start"

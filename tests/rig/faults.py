@@ -52,6 +52,8 @@ class _Trial:
             finished, hit = self._attempt(command, order[-1], self._rng.uniform(0, span))
             if hit:
                 struck[order.pop()] += 1
+            # The machine's load changes. Shrinking on a miss keeps the delays within the length of a run.
+            span *= 1.03 if hit else 0.8
         assert finished or self._attempt(["resume"], None, 0)[0]
         return {
             "faults": dict(struck),

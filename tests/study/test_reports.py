@@ -5,9 +5,9 @@ import pandas as pd
 import pytest
 
 import fleet
-from fleet.analysis.study.boundary import compare_loads
 from fleet.analysis.study.forgery import correlations
 from fleet.reports.terminal import print_report
+from tests.rig.command import fleet_json
 from tests.rig.dies import provenance, store, uuid, visit, visits
 from tests.study.published_files import noise, signs
 
@@ -241,7 +241,8 @@ def test_clocks_are_not_compared_across_configurations_unless_allowed(tmp_path, 
     report, topics = reported(tmp_path, "boundary", boundary=rows)
     assert (report["loads"][0]["separable"], topics) == (None, [])
     assert "--allow-config-mismatch" in report["loads"][0]["reason"]
-    assert compare_loads(pd.DataFrame(rows), allow_config_mismatch=True)[0].separable
+    allowed = fleet_json("report", "boundary", "--dataset", tmp_path, "--allow-config-mismatch")
+    assert allowed["loads"][0]["separable"]
 
 
 def defence_rows(leaks_when, slower, shift=0):

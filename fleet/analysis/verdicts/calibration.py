@@ -8,16 +8,17 @@ import numpy as np
 from fleet.analysis.verdicts.matchers import Matcher, score
 from fleet.analysis.verdicts.templates import Template
 
+_TINY = 1e-12
 EXTREME = 0.001
 SAME_MARGIN = 1.3
 # Wider, because a sitting shows less drift than months do, and a false "different" is an accusation.
 DIFFERENT_MARGIN = 1.9
 
-# With no calibration. A few processes in a row can agree far better than a die does from day to day,
-# so its spread is taken as at least this share of its pattern.
-LEAST_SPREAD = 0.05
+# With no calibration, in units of the die's own spread.
 UNCALIBRATED_SAME = 3.0
 UNCALIBRATED_DIFFERENT = 6.0
+# The pairs among one host's eight GPUs.
+UNCALIBRATED_COMPARISONS = 28
 
 
 @dataclass(frozen=True)
@@ -76,9 +77,14 @@ def calibration_for(template: Template, matcher: Matcher, known: Iterable[Calibr
     )
 
 
+def vouches_for(evidence: Evidence | None, comparisons: int) -> bool:
+    """A match among more comparisons than the thresholds were ever tested on is only a suspicion."""
+    return comparisons <= max(evidence.pairs if evidence else 0, UNCALIBRATED_COMPARISONS)
+
+
 def fit(genuine: np.ndarray, impostor: np.ndarray) -> Thresholds:
     """From each part's distances. Where the two kinds overlap, the whole overlap is inconclusive."""
-    scales = tuple(np.maximum(np.sqrt(np.square(genuine).mean(axis=0)), 1e-12).tolist())
+    scales = tuple(np.maximum(np.sqrt(np.square(genuine).mean(axis=0)), _TINY).tolist())
     worst_genuine = float(np.quantile(score(genuine, scales), 1 - EXTREME))
     best_impostor = float(np.quantile(score(impostor, scales), EXTREME))
     same = min(worst_genuine * SAME_MARGIN, best_impostor / SAME_MARGIN)
@@ -92,8 +98,10 @@ def own_spread(templates: Iterable[Template], matcher: Matcher) -> Thresholds | 
         features, count = [part.features(template.channels) for part in matcher.parts], len(template)
         others = [(each.sum(axis=0) - each) / (count - 1) for each in features]
         measured = np.sqrt(np.square(matcher.apart(features, others)).mean(axis=0))
-        spreads.append(np.maximum(measured, [LEAST_SPREAD * each.mean(axis=0).std() for each in features]))
+        least = [max(matcher.least_spread * each.mean(axis=0).std(), _TINY) for each in features]
+        spreads.append(np.maximum(measured, least))
     if not spreads:
         return None
-    # The median, so that one noisy GPU cannot make all the others look alike.
-    return Thresholds(tuple(np.median(spreads, axis=0).tolist()), UNCALIBRATED_SAME, UNCALIBRATED_DIFFERENT)
+    # The median, and the lower of two, so that one noisy GPU cannot make others look like itself.
+    scales = np.quantile(spreads, 0.5, axis=0, method="lower")
+    return Thresholds(tuple(scales.tolist()), UNCALIBRATED_SAME, UNCALIBRATED_DIFFERENT)

@@ -8,8 +8,7 @@ import pandas as pd
 
 from fleet.analysis.verdicts.calibration import Calibration, Evidence, Thresholds, calibration_for, own_spread
 from fleet.analysis.verdicts.matchers import score
-from fleet.analysis.verdicts.shipped import SHIPPED
-from fleet.analysis.verdicts.templates import Kind, Template, preferred, templates
+from fleet.analysis.verdicts.templates import Template, preferred, templates
 
 Answer = Literal["same", "different", "inconclusive"]
 # Latency and sag both follow the clock. Measured at clocks further apart, one die may look like two.
@@ -32,9 +31,7 @@ class Verdict:
     notes: tuple[str, ...] = ()
 
 
-def judge(
-    before: pd.DataFrame, after: pd.DataFrame, calibrations: Sequence[Calibration] = SHIPPED
-) -> Verdict:
+def judge(before: pd.DataFrame, after: pd.DataFrame, calibrations: Sequence[Calibration]) -> Verdict:
     """Whether two sets of fingerprint rows, of one GPU each, are of one die."""
     earlier, later = templates(before), templates(after)
     if not earlier or not later:
@@ -99,12 +96,6 @@ def clocks_differ(one: Template, other: Template) -> bool:
     return bool(first and second and abs(first - second) > CLOCK_TOLERANCE * max(first, second))
 
 
-def same_product(one: Kind, other: Kind) -> bool:
-    # Drivers differ in whether a name begins with the maker's.
-    names = {kind.model.removeprefix("NVIDIA ") for kind in (one, other)}
-    return len(names) == 1 and one.sm_count == other.sm_count
-
-
 def _without_score(enrolled: Template, seen: Template) -> Verdict | None:
     def undecided(note: str) -> Verdict:
         return Verdict("inconclusive", notes=(note, *_changes(enrolled, seen)))
@@ -115,10 +106,10 @@ def _without_score(enrolled: Template, seen: Template) -> Verdict | None:
     was, now = enrolled.kind, seen.kind
     if was.replayed != now.replayed:
         return undecided("A replayed fingerprint is never compared with a real one.")
-    if not same_product(was, now):
+    if was.product != now.product:
         note = f"It was {was.model} with {was.sm_count} SMs, and is now {now.model} with {now.sm_count}."
         return Verdict("different", notes=(note,))
-    if was.protocol != now.protocol or enrolled.matcher != seen.matcher:
+    if not enrolled.measured_like(seen):
         return undecided(
             f"Protocol {was.protocol} cannot be compared with {now.protocol}. Enrol the die again."
         )

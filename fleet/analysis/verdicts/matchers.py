@@ -5,8 +5,6 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fleet.analysis.distances import distances
-
 Channels = Mapping[str, np.ndarray]
 
 
@@ -35,6 +33,9 @@ class Part:
 class Matcher:
     name: str
     parts: tuple[Part, ...]
+    # With no calibration, a die's spread counts as at least this share of its pattern: a few processes in
+    # a row can agree far better than the die does when warm.
+    least_spread: float = 0.0
 
     @property
     def channels(self) -> set[str]:
@@ -50,22 +51,15 @@ class Matcher:
             [part.size(a - b) for part, a, b in zip(self.parts, left, right, strict=True)], axis=-1
         )
 
-    def at_least(
-        self, left: Sequence[np.ndarray], right: Sequence[np.ndarray], scales: Sequence[float]
-    ) -> np.ndarray:
-        """A lower bound on every pair's score, from matrix products: no peak is below the root mean square."""
-        bound = np.zeros((len(left[0]), len(right[0])))
-        for a, b, scale in zip(left, right, scales, strict=True):
-            np.maximum(bound, distances(a, b) / (scale * np.sqrt(a.shape[1])), out=bound)
-        return bound
-
 
 def score(apart: np.ndarray, scales: Sequence[float]) -> np.ndarray:
     """The largest part, in units of a die's usual distance from itself. Dies must agree in every part."""
     return (apart / np.asarray(scales)).max(axis=-1)
 
 
-FUSED = Matcher("fused", (Part("latency", peak=True), Part("sag"), Part("sag", shape_only=True)))
+FUSED = Matcher(
+    "fused", (Part("latency", peak=True), Part("sag"), Part("sag", shape_only=True)), least_spread=0.05
+)
 PER_SM = Matcher("per-sm", (Part("p2"),))
 NUMERICAL = Matcher(
     "numerical", (Part("latency-tickets", peak=True), Part("sag-tickets", shape_only=True), Part("p3"))

@@ -35,6 +35,11 @@ class Kind(NamedTuple):
     protocol: str
     replayed: bool
 
+    @property
+    def product(self) -> tuple[str, int | None, bool]:
+        # Drivers differ in whether a name begins with the maker's.
+        return self.model.removeprefix("NVIDIA "), self.sm_count, self.replayed
+
 
 @dataclass(frozen=True)
 class Template:
@@ -64,6 +69,9 @@ class Template:
     def sitting(self) -> tuple[str | None, ...]:
         return self.run_id, self.host, self.gpu_uuid, self.boot
 
+    def measured_like(self, other: "Template") -> bool:
+        return (self.kind.protocol, self.matcher) == (other.kind.protocol, other.matcher)
+
     def __len__(self) -> int:
         return len(next(iter(self.channels.values())))
 
@@ -76,8 +84,8 @@ class Template:
         )
 
 
-def templates(rows: pd.DataFrame, across_runs: bool = False) -> list[Template]:
-    """One for each sitting and protocol, oldest first. `across_runs` joins a boot's runs into one sitting."""
+def templates(rows: pd.DataFrame) -> list[Template]:
+    """One for each sitting and protocol, oldest first."""
     rows = rows.reindex(columns=COLUMNS).sort_values(
         ["measured_at", "run_id", "step", "replicate", "condition"]
     )
@@ -86,13 +94,7 @@ def templates(rows: pd.DataFrame, across_runs: bool = False) -> list[Template]:
         sm_count = None if row.sm_count is None else int(row.sm_count)
         kind = Kind(row.model, sm_count, row.protocol, row.source == "replayed")
         # Imported files name no boot, so there the phase marks the restart.
-        sitting = (
-            None if across_runs else row.run_id,
-            row.host,
-            row.gpu_uuid,
-            row.boot,
-            row.condition == "restarted",
-        )
+        sitting = (row.run_id, row.host, row.gpu_uuid, row.boot, row.condition == "restarted")
         if row.gpu_uuid and row.values is not None and len(row.values):
             sittings[kind, sitting][row.run_id, row.unit_id, row.condition].append(row)
     return [_template(kind, list(measurements.values())) for (kind, _), measurements in sittings.items()]
@@ -101,13 +103,14 @@ def templates(rows: pd.DataFrame, across_runs: bool = False) -> list[Template]:
 def preferred(found: Iterable[Template]) -> list[Template]:
     """Of each sitting's templates, those of the protocol that tells dies apart best."""
     found = list(found)
-    best: dict[tuple, tuple] = {}
-    for template in sorted(found, key=_merit):
+    best: dict[tuple, Kind] = {}
+    for template in sorted(found, key=merit):
         best.setdefault(template.sitting, template.kind)
     return [template for template in found if best[template.sitting] == template.kind]
 
 
-def _merit(template: Template) -> int:
+def merit(template: Template) -> int:
+    """Lower for a protocol that tells dies apart better."""
     return FOR_VERDICTS.index(template.matcher) if template.matcher else len(FOR_VERDICTS)
 
 

@@ -1,4 +1,4 @@
-"""Enrolments tried against other processes' measurements, with each die held out of the fit that scores it."""
+"""Enrolments tried against other processes' measurements, each die held out of the fit that scores it."""
 
 from collections import Counter, defaultdict
 from collections.abc import Sequence

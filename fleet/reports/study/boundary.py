@@ -41,7 +41,7 @@ _SAID = {
 
 def build(source: Source) -> Report:
     rows = source.read("boundary")
-    outputs, loads = compare_outputs(rows), compare_loads(rows)
+    outputs, loads = compare_outputs(rows), compare_loads(rows, source.allow_config_mismatch)
     if not outputs and not loads:
         return not_run(TITLE, "boundary", loads=[])
     sections = []

@@ -1,0 +1,27 @@
+"""Synthetic templates with an H200's shape and about its noise."""
+
+import numpy as np
+
+from fleet.analysis.verdicts.identification import Die
+from fleet.analysis.verdicts.templates import Kind, Template
+
+H200 = Kind("NVIDIA H200", 132, "tuned-1", False)
+GPC_OF_SM = np.arange(132) // 2 % 8
+
+
+def synthetic(die, *, uuid=None, take=0, measurements=1, kind=H200, **more):
+    """Four dies in ten share one floor plan, and each has eight GPC speeds of its own."""
+    own, noise = np.random.default_rng(die), np.random.default_rng([die, take + 1])
+    latency = 416 + np.linspace(-9, 9, 132) + (die % 10 >= 4) * 5 * np.repeat(own.random(66) < 0.1, 2)
+    sag = 1740 + own.normal(0, 8, 8)[GPC_OF_SM]
+
+    def measured(values, drift):
+        return values + noise.normal(0, drift, (measurements, 8))[:, GPC_OF_SM]
+
+    channels = {"latency": measured(latency, 0.12), "sag": measured(sag, 0.4)}
+    where = {"host": f"host{die // 8}", "run_id": f"run-{take}", "sm_clock_mhz": 1980.0, **more}
+    return Template(kind, channels, uuid or f"GPU-{die}", **where)
+
+
+def enrolled(template, watch=False):
+    return Die(f"id-{template.gpu_uuid}", f"label-{template.gpu_uuid}", watch, template)

@@ -1,0 +1,71 @@
+from dataclasses import replace
+
+import pytest
+
+from fleet.analysis.verdicts.census import MOST_SUSPECTS, take_census
+from fleet.analysis.verdicts.shipped import SHIPPED
+from tests.rig.templates import H200, enrolled, synthetic
+
+EIGHT = [synthetic(die) for die in range(8)]
+
+
+def census(seen, dies=()):
+    return take_census(seen, dies, SHIPPED)
+
+
+def test_eight_real_dies_are_eight(h200s):
+    found = census([each.only([0]) for each in h200s[:8]])
+    assert (found.gpus, found.dies, found.fewest_dies) == (8, 8, 8)
+    assert not (found.duplicates or found.shared_uuids or found.suspects or found.unjudged)
+
+
+def test_one_die_under_two_uuids():
+    found = census([*EIGHT[:7], synthetic(2, uuid="GPU-new", take=1)])
+    assert (found.gpus, found.dies) == (8, 7)
+    assert [{gpu.gpu_uuid for gpu in each.gpus} for each in found.duplicates] == [{"GPU-2", "GPU-new"}]
+
+
+def test_one_die_on_two_hosts_is_a_duplicate_in_one_run_and_a_move_in_two():
+    elsewhere = synthetic(2, take=1, host="other")
+    assert not census([*EIGHT, elsewhere]).duplicates
+    assert len(census([*EIGHT, replace(elsewhere, run_id="run-0")]).duplicates) == 1
+
+
+@pytest.mark.parametrize("kind", [H200, H200._replace(model="NVIDIA H100")])
+def test_one_uuid_with_two_dies(kind):
+    found = census([*EIGHT, synthetic(25, uuid="GPU-2", kind=kind)])
+    assert found.dies == 9
+    assert [[gpu.host for gpu in each] for each in found.shared_uuids] == [["host0", "host3"]]
+
+
+def test_a_watched_die_is_found_under_a_new_uuid():
+    dies = [enrolled(synthetic(5, uuid="GPU-banned", take=1), watch=True), enrolled(synthetic(6, take=1))]
+    assert [(check.gpu_uuid, check.verdict) for check in census(EIGHT, dies).watched] == [("GPU-5", "same")]
+    assert not census(EIGHT[:5], dies).watched
+
+
+@pytest.mark.parametrize(
+    "change",
+    [{"impairment": "is a MIG slice"}, {"sm_clock_mhz": 1200.0}, {"kind": H200._replace(protocol="old")}],
+)
+def test_a_gpu_that_cannot_be_compared_is_not_counted_as_sure(change):
+    found = census([*EIGHT, replace(synthetic(20), **change)])
+    assert (found.fewest_dies, found.dies) == (8, 9)
+    assert [each.gpu.gpu_uuid for each in found.unjudged] == ["GPU-20"]
+
+
+def test_a_large_census_ranks_suspects_and_says_how_many_false_links_to_expect():
+    found = census([*map(synthetic, range(600)), synthetic(417, uuid="GPU-new", take=1)])
+    (population,) = found.populations
+    assert not population.vouched
+    assert not found.duplicates
+    assert population.comparisons == 601 * 600 // 2
+    assert 100 < population.expected_false_links < population.most_false_links
+    assert {found.suspects[0].first.gpu_uuid, found.suspects[0].second.gpu_uuid} == {"GPU-417", "GPU-new"}
+    assert [link.score for link in found.suspects] == sorted(link.score for link in found.suspects)
+    assert found.fewest_dies < found.dies == 601
+
+
+def test_one_answer_replayed_everywhere_is_bounded():
+    found = census([replace(EIGHT[0], gpu_uuid=f"GPU-{number}") for number in range(300)])
+    assert (found.fewest_dies, found.suspect_pairs, len(found.suspects)) == (1, 300 * 299 // 2, MOST_SUSPECTS)
