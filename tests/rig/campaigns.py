@@ -1,6 +1,7 @@
 """Inventories, jobs and probes for campaign tests, and ways to see what a campaign left behind."""
 
 import os
+import signal
 import subprocess
 from contextlib import contextmanager, suppress
 from dataclasses import asdict
@@ -87,6 +88,8 @@ def started(*arguments, env=None):
         stderr=subprocess.PIPE,
         text=True,
         start_new_session=True,
+        # Tests started in the background would pass on their deafness to Ctrl-C.
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
     ) as process:
         try:
             yield process

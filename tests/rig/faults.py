@@ -54,6 +54,7 @@ class _Trial:
                 struck[order.pop()] += 1
             # The machine's load changes. Shrinking on a miss keeps the delays within the length of a run.
             span *= 1.03 if hit else 0.8
+            assert span > 0.001, f"{order[-1]} never strikes"
         assert finished or self._attempt(["resume"], None, 0)[0]
         return {
             "faults": dict(struck),
