@@ -188,8 +188,8 @@ def permutation_test(vectors: np.ndarray, labels: np.ndarray) -> PermutationTest
     gram = centred @ centred.T
     random = np.random.default_rng(SEED)
     labellings = np.array([codes, *(random.permutation(codes) for _ in range(PERMUTATIONS))])
-    # A few megabytes at a time: on a busy machine, many small products wait on each other's threads.
-    batch = max(1, 2**19 // (len(codes) * (codes.max() + 1)))
+    # Batches of a megabyte stay in the processor's cache.
+    batch = max(1, 2**17 // (len(codes) * (codes.max() + 1)))
     hits = np.concatenate(
         [_hits(gram, labellings[at : at + batch]) for at in range(0, len(labellings), batch)]
     )
@@ -198,14 +198,20 @@ def permutation_test(vectors: np.ndarray, labels: np.ndarray) -> PermutationTest
 
 def _hits(gram: np.ndarray, labellings: np.ndarray) -> np.ndarray:
     """Leave-one-out hits under each labelling, from inner products alone."""
-    counts = np.bincount(labellings[0])
-    weights = (labellings[:, None, :] == np.arange(len(counts))[:, None]) / counts[:, None]
-    squared = (weights.reshape(-1, len(gram)) @ (-2 * gram)).reshape(weights.shape)
-    squared -= np.einsum("lkn,lkn->lk", weights, squared)[:, :, None] / 2
-    squared += gram.diagonal()
+    counts, lengths = np.bincount(labellings[0]), gram.diagonal()
     size = counts[labellings]
-    own = np.take_along_axis(squared, labellings[:, None, :], axis=1)[:, 0]
-    own = np.where(size > 1, own * (size / np.maximum(size - 1, 1)) ** 2, np.inf)
-    np.put_along_axis(squared, labellings[:, None, :], own[:, None, :], axis=1)
-    tied = squared <= squared.min(axis=1, keepdims=True) + TIE * gram.diagonal()
-    return (tied.argmax(axis=1) == labellings).sum(axis=1)
+    home = np.arange(len(labellings))[:, None], labellings, np.arange(len(gram))
+    weights = np.zeros((len(labellings), len(counts), len(gram)))
+    weights[home] = 1 / size
+    # By labelling, die and measurement: the squared distance to the centroid, less `lengths`.
+    apart = (weights.reshape(-1, len(gram)) @ (-2 * gram)).reshape(weights.shape)
+    apart -= np.einsum("lkn,lkn->lk", weights, apart)[:, :, None] / 2
+    own = np.where(
+        size > 1, (apart[home] + lengths) * (size / np.maximum(size - 1, 1)) ** 2 - lengths, np.inf
+    )
+    apart[home] = own
+    reach = apart.min(axis=1) + TIE * lengths
+    # Few measurements are nearest to their own die, so only those are searched for an earlier die that ties.
+    labelling, row = np.nonzero(own <= reach)
+    first = (apart[labelling, :, row] <= reach[labelling, row, None]).argmax(axis=1)
+    return np.bincount(labelling[first == labellings[labelling, row]], minlength=len(labellings))

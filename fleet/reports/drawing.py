@@ -90,7 +90,7 @@ def _lines(axes: Axes, chart: Lines) -> None:
         # One broken line, as a picture: thousands of separate ones make a page slow and large.
         xs = np.concatenate([np.append(x, x[-1:]) for x, _ in crowd if len(x)])
         ys = np.concatenate([np.append(y, np.nan) for _, y in crowd if len(y)])
-        label = f"{len(crowd):,} others, all lower"
+        label = f"{len(crowd):,} others"
         axes.plot(xs, ys, ".-", markersize=2, linewidth=0.4, color="#aab4bd", rasterized=True, label=label)
     for name, (x, y) in series.items():
         axes.plot(x, y, marker="o" if len(x) <= 40 else "", markersize=3.5, linewidth=1.2, label=_label(name))
