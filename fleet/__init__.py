@@ -4,33 +4,77 @@ Names load on first use, so that `fleet --help` pays for none of them.
 """
 
 from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from fleet.errors import FleetError, HostError, InputError, StoreError
 
 _EXPORTS = {
-    "fleet.api.campaigns": ["plan", "run", "resume", "status"],
-    "fleet.api.configuration": ["compare", "config_hash"],
-    "fleet.api.datasets": ["open_dataset", "compact", "export", "import_published", "query"],
-    "fleet.api.hosts": ["doctor", "setup"],
-    "fleet.api.replay": ["demo"],
-    "fleet.api.reporting": ["report"],
-    "fleet.api.scheduling": ["add_schedule", "list_schedules", "remove_schedule", "tick", "serve"],
-    "fleet.api.verdicts": ["enroll", "verify", "identify", "census"],
-    "fleet.api.calibrations": ["calibrate"],
-    "fleet.api.dies": ["dies", "export_dies", "watch"],
+    "calibrations": ["calibrate"],
+    "campaigns": ["plan", "resume", "run", "status"],
+    "configuration": ["compare", "config_hash"],
+    "datasets": ["compact", "export", "import_published", "open_dataset", "query"],
+    "dies": ["dies", "export_dies", "watch"],
+    "hosts": ["doctor", "setup"],
+    "replay": ["demo"],
+    "reporting": ["report"],
+    "scheduling": ["add_schedule", "list_schedules", "remove_schedule", "serve", "tick"],
+    "verdicts": ["census", "enroll", "identify", "verify"],
 }
 _HOME = {name: module for module, names in _EXPORTS.items() for name in names}
 
-if not TYPE_CHECKING:
-
-    def __getattr__(name: str) -> Any:
-        if name not in _HOME:
-            raise AttributeError(f"module 'fleet' has no attribute {name!r}")
-        return getattr(import_module(_HOME[name]), name)
+if TYPE_CHECKING:
+    from fleet.api.calibrations import calibrate
+    from fleet.api.campaigns import plan, resume, run, status
+    from fleet.api.configuration import compare, config_hash
+    from fleet.api.datasets import compact, export, import_published, open_dataset, query
+    from fleet.api.dies import dies, export_dies, watch
+    from fleet.api.hosts import doctor, setup
+    from fleet.api.replay import demo
+    from fleet.api.reporting import report
+    from fleet.api.scheduling import add_schedule, list_schedules, remove_schedule, serve, tick
+    from fleet.api.verdicts import census, enroll, identify, verify
 else:
 
-    def __getattr__(name: str) -> Any: ...
+    def __getattr__(name: str) -> object:
+        if name not in _HOME:
+            raise AttributeError(f"module 'fleet' has no attribute {name!r}")
+        return getattr(import_module(f"fleet.api.{_HOME[name]}"), name)
+
+    def __dir__() -> list[str]:
+        return __all__
 
 
-__all__ = ["FleetError", "HostError", "InputError", "StoreError"]
+__all__ = [
+    "FleetError",
+    "HostError",
+    "InputError",
+    "StoreError",
+    "add_schedule",
+    "calibrate",
+    "census",
+    "compact",
+    "compare",
+    "config_hash",
+    "demo",
+    "dies",
+    "doctor",
+    "enroll",
+    "export",
+    "export_dies",
+    "identify",
+    "import_published",
+    "list_schedules",
+    "open_dataset",
+    "plan",
+    "query",
+    "remove_schedule",
+    "report",
+    "resume",
+    "run",
+    "serve",
+    "setup",
+    "status",
+    "tick",
+    "verify",
+    "watch",
+]

@@ -87,7 +87,7 @@ def try_a_kernel(_: object) -> dict:
         launching.kernel("load.cu", "load")
         # CuPy's own kernels also need the runtime's headers.
         (cupy.zeros(1, "int32") + 1).get()
-        return {"kernel_ran": True, **replicate._versions(cupy)}
+        return {"kernel_ran": True, **replicate.versions(cupy)}
     except Exception as error:
         cause = error.message if isinstance(error, Failure) else f"CuPy does not work: {error}"
         raise Failure("cupy-broken", " ".join(cause.split()), USE_SETUP) from None

@@ -62,7 +62,7 @@ def run(request: dict) -> list[dict]:
         "allocation_shift": sum(shifts),
         "busy": gpu.is_shared(),
         **gpu.telemetry(),
-        **_versions(library),
+        **versions(library),
     }
     del held
     return [{**common, **row} for row in rows]
@@ -93,7 +93,7 @@ def _allocate(library: Any, size: int) -> object:
     return library.empty(size, dtype="uint8")
 
 
-def _versions(library: Any) -> dict[str, str]:
+def versions(library: Any) -> dict[str, str]:
     if library.__name__ == "torch":
         return {"compiler": f"torch {library.__version__}", "runtime": f"cuda {library.version.cuda}"}
     major, minor = library.cuda.nvrtc.getVersion()

@@ -14,6 +14,8 @@ ONE_MEASUREMENT = ["gpu_uuid", "run_id", "unit_id", "condition"]
 _ORDER = ["gpu_uuid", "measured_at", "run_id", "step", "replicate", "unit_id", "condition", "epoch"]
 # A measurement with more gaps than this is left out, so that it cannot cost the others those positions.
 MOST_MISSING = 0.1
+# The level of these follows the voltage and the clock. Only the pattern across SMs is the die's.
+LEVELLED = ("latency", "sag")
 BLOCK = 512
 
 
@@ -82,6 +84,8 @@ def _measure(rows: pd.DataFrame, identity: list[str]) -> Measurements:
     if "gpu_seconds" in rows:
         about["gpu_seconds"] = np.bincount(owner, rows["gpu_seconds"].to_numpy(float, na_value=np.nan))
     vectors, positions = (_shares if histogram and len(rows) else _means)(rows, owner)
+    if channel in LEVELLED and vectors.size:
+        vectors -= vectors.mean(axis=1, keepdims=True)
     sm_count = None if pd.isna(sm_count) else int(sm_count)
     return _without_gaps(
         Measurements(model, sm_count, protocol, channel, vectors, about, positions, left_out)

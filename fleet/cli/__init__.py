@@ -1,11 +1,10 @@
 """The `fleet` command and its one error boundary."""
 
 import sys
-from importlib import import_module
-from importlib.util import find_spec
 
 import typer
 
+from fleet.cli import campaigns, configuration, datasets, demo, hosts, reports, schedules, verdicts
 from fleet.cli.output import print_error
 from fleet.errors import FleetError
 
@@ -15,9 +14,8 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for group in ("demo", "campaigns", "reports", "verdicts", "hosts", "schedules", "datasets", "configuration"):
-    if find_spec(f"fleet.cli.{group}"):
-        app.add_typer(import_module(f"fleet.cli.{group}").commands)
+for group in (demo, campaigns, reports, verdicts, hosts, schedules, datasets, configuration):
+    app.add_typer(group.commands)
 
 
 def main() -> None:
