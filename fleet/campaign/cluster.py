@@ -11,7 +11,7 @@ from dataclasses import replace
 from unittest.mock import patch
 from urllib.parse import urlsplit
 
-from fleet.campaign.driver import connect_driver, reread_settings
+from fleet.campaign.driver import connect_driver, reread_settings, uninterrupted
 from fleet.campaign.embedded import embedded_ray
 from fleet.campaign.environment import environment
 from fleet.errors import InputError
@@ -55,9 +55,9 @@ def _end_after_guests(started: ExitStack) -> None:
 def _joined(address: str) -> Iterator[None]:
     try:
         with environment({**os.environ, **JOINING}):
+            reread_settings()
             import ray
 
-            reread_settings()
             try:
                 # Ray would swap a loopback address for this machine's outward one, which it finds by way of
                 # a public DNS server, and where a cluster on loopback does not listen.
@@ -74,7 +74,8 @@ def _joined(address: str) -> Iterator[None]:
         yield
     finally:
         if "ray" in sys.modules:
-            sys.modules["ray"].shutdown()
+            with uninterrupted():
+                sys.modules["ray"].shutdown()
 
 
 def _unreachable(address: str, why: object) -> InputError:

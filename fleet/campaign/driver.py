@@ -4,17 +4,50 @@ import logging
 import signal
 import sys
 import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from fleet.errors import FleetError
 
+STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+
 
 def reread_settings() -> None:
     """Ray reads its settings and its token once for each process. Make it read them again."""
-    from ray._raylet import AuthenticationTokenLoader, Config  # type: ignore[attr-defined]
+    with uninterrupted():
+        from ray._raylet import AuthenticationTokenLoader, Config  # type: ignore[attr-defined]
 
     Config.initialize("")
     AuthenticationTokenLoader.instance().reset_cache()
+
+
+@contextmanager
+def uninterrupted() -> Iterator[None]:
+    """Hold back one Ctrl-C until the block ends: a Ray that is half up or half down crashes the process.
+
+    It also takes back the SIGTERM handler that Ray installs.
+    """
+    held: list[int] = []
+
+    def hold(number: int, _: object) -> None:
+        if held:
+            raise KeyboardInterrupt
+        held.append(number)
+
+    on_main_thread = threading.current_thread() is threading.main_thread()
+    handlers = {number: signal.getsignal(number) for number in STOP_SIGNALS if on_main_thread}
+    for number, handler in handlers.items():
+        if callable(handler):
+            signal.signal(number, hold)
+    try:
+        yield
+    finally:
+        for number, handler in handlers.items():
+            if handler is not None:
+                signal.signal(number, handler)
+        for caught in held:
+            signal.raise_signal(caught)
 
 
 def connect_driver(**options: Any) -> None:
@@ -24,12 +57,8 @@ def connect_driver(**options: Any) -> None:
     # Workers import what the controller imports. `_client_job` keeps the working folder off their
     # path, where a user's yaml.py or fleet.py would hide the real one.
     job = JobConfig(_py_driver_sys_path=[folder for folder in reversed(sys.path) if folder], _client_job=True)
-    on_terminate = signal.getsignal(signal.SIGTERM)
-    try:
+    with uninterrupted():
         ray.init(job_config=job, log_to_driver=False, logging_level=logging.ERROR, **options)
-    finally:
-        if on_terminate is not None and threading.current_thread() is threading.main_thread():
-            signal.signal(signal.SIGTERM, on_terminate)
 
 
 def check_own_node() -> None:

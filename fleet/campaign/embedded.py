@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any
 from unittest.mock import patch
 
-from fleet.campaign.driver import connect_driver, reread_settings
+from fleet.campaign.driver import connect_driver, reread_settings, uninterrupted
 from fleet.campaign.environment import environment
 from fleet.errors import FleetError
 
@@ -136,10 +136,10 @@ def embedded_ray(workers: int) -> Iterator[None]:
 @contextmanager
 def quietly(janitor: Janitor) -> Iterator[None]:
     """A Ray node started inside this block is on loopback, has no extras, and is the janitor's."""
+    reread_settings()
     from ray._private import node, ray_constants, services
     from ray._private.resource_and_label_spec import ResourceAndLabelSpec
 
-    reread_settings()
     unused: Any = dict.fromkeys(
         ("start_api_server", "start_monitor", "start_log_monitor"), lambda *_, **__: None
     )
@@ -160,5 +160,5 @@ def _stop(janitor: Janitor) -> None:
     from ray._private.node import Node
 
     # Ray would give each server a second to leave politely. Nothing of theirs is worth keeping.
-    with patch.object(Node, "kill_all_processes", janitor.sweep):
+    with uninterrupted(), patch.object(Node, "kill_all_processes", janitor.sweep):
         ray.shutdown()

@@ -73,7 +73,7 @@ class _Trial:
         assert "Traceback" not in said, said
         # A signal may also arrive when the work is done and Python is on its way out.
         allowed = {"interrupt": (130, -signal.SIGINT), "kill": (-9,), "kill-on-write": (-9,)}.get(fault, ())
-        assert controller.returncode in (0, *allowed), said
+        assert controller.returncode in (0, *allowed), (fault, controller.returncode, said)
         wait_until(lambda: all(is_gone(process.pid) for process in family) and not self._sshd.processes())
         self._check(finished=controller.returncode == 0)
         stopped = controller.returncode != 0
