@@ -16,7 +16,8 @@ from fleet.transport.messages import Failure, Found, Hello, Request, Result
 
 # The pauses before the second and third try. They also let a cut-off agent free its GPUs.
 RETRY_PAUSES = (1.0, 3.0)
-TRANSIENT = {"connection-lost", "ssh-connection-lost", "worker-lost"}
+# A connection cut just after the login can look like a login that ended by itself.
+TRANSIENT = {"connection-lost", "ssh-connection-lost", "ssh-no-shell", "no-agent", "worker-lost"}
 # Faults of the conversation itself. After any other error the host can still do its later steps.
 BROKEN = TRANSIENT | {"timeout", "malformed-record", "output-flood", "ssh-shell-stuck", "internal-error"}
 # What the agent calls a GPU whose UUID it cannot read.

@@ -199,6 +199,15 @@ def test_a_dropped_connection_is_retried_a_bounded_number_of_times(tmp_path, ssh
     assert sorted(table(dataset, "units")["status"]) == ["failed", "ok"]
 
 
+def test_a_login_that_ends_at_once_is_tried_again(sshd, dataset, quick_retries):
+    sshd.config = "ForceCommand mkdir ~/first 2>/dev/null || exec $SSH_ORIGINAL_COMMAND"
+    sshd.restart()
+    assert library.run(
+        "config", sshd.targets(), ssh_config=sshd.ssh_config, dataset=dataset, use_ray=False
+    ).ok
+    assert sshd.logins() == 2
+
+
 def test_a_lost_worker_is_replaced_and_its_probe_stopped(tmp_path, sshd, dataset):
     gate = Gate(tmp_path, address(0))
     arguments = [*sshd.targets(2), "--ssh-config", sshd.ssh_config, "--dataset", dataset]

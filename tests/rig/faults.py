@@ -69,7 +69,7 @@ class _Trial:
             time.sleep(delay)
             family = descendants(controller.pid)
             hit = fault and self._strike(fault, controller)
-            _, said = controller.communicate()
+            said = "".join(controller.communicate())
         assert "Traceback" not in said, said
         # A signal may also arrive when the work is done and Python is on its way out.
         allowed = {"interrupt": (130, -signal.SIGINT), "kill": (-9,), "kill-on-write": (-9,)}.get(fault, ())
