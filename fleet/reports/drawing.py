@@ -44,7 +44,7 @@ def svg(chart: Chart) -> str:
         # The browser draws the text, with its own fonts.
         warnings.filterwarnings("ignore", "Glyph .* missing")
         figure = Figure(figsize=(6.4, 4.6), layout="constrained")
-        _DRAW[type(chart)](figure.add_subplot(), chart)
+        DRAW[type(chart)](figure.add_subplot(), chart)
         out = io.StringIO()
         figure.savefig(out, format="svg", dpi=200, metadata={"Date": None, "Creator": None})
     return out.getvalue()
@@ -151,7 +151,7 @@ def _label(text: str, longest: int = LONGEST_LABEL) -> str:
     return shown if len(shown) <= longest else shown[: longest - 1] + "…"
 
 
-_DRAW: dict[type, Any] = {
+DRAW: dict[type, Any] = {
     HeatMap: _heat_map,
     Distributions: _distributions,
     Lines: _lines,

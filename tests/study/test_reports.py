@@ -7,7 +7,7 @@ import pytest
 import fleet
 from fleet.analysis.study.forgery import correlations
 from fleet.reports.terminal import print_report
-from tests.rig.command import fleet_json
+from tests.rig.command import ROOT, fleet_json
 from tests.rig.dies import provenance, store, uuid, visit, visits
 from tests.study.published_files import noise, signs
 
@@ -336,3 +336,10 @@ def test_a_column_that_a_node_left_empty_is_no_traceback(tmp_path, kind):
         holed = [{**each, column: None} if at % 3 == 0 else each for at, each in enumerate(rows)]
         report, _ = reported(tmp_path / column, kind, **{table: holed})
         assert report["reason"] or report["findings"], column
+
+
+def test_beating_shuffled_labels_at_the_rate_of_guessing_is_not_survival():
+    report = fleet.report("passive", dataset=ROOT / "datasets/h200").to_dict()
+    (moved,) = (each for each in report["groups"] if each["placement"] == "moved")
+    assert moved["p_value"] < 0.05 < moved["binomial_p_value"]
+    assert report["moved_allocations"][-1]["outcome"] == "lost"

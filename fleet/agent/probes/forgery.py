@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 import random
+import zlib
 from typing import TYPE_CHECKING
 
 from ..limits import require
@@ -59,7 +60,8 @@ def wide_sweep(count: int, uuid: str) -> list[Race]:
         for values in itertools.product(*WIDE_KNOBS.values())
     )
     others = [race for race in grid if _work(race) <= MOST_WORK * _work(CANONICAL) and race not in taken]
-    random.Random(uuid).shuffle(others)
+    # One of 64 orders, so that a pseudonymised result cannot confirm a guess at the UUID.
+    random.Random(zlib.crc32(uuid.encode()) % 64).shuffle(others)
     return (singles + others)[:count]
 
 

@@ -7,12 +7,11 @@ from typing import Literal
 import numpy as np
 import pandas as pd
 
-from fleet.analysis.matching import ratio
+from fleet.analysis.matching import SIGNIFICANT, ratio
 from fleet.analysis.measurements import Measurements, group_measurements
 from fleet.analysis.pooled import pool
 from fleet.analysis.scores import negated_hamming, pair_scores
 from fleet.analysis.study.trials import (
-    SIGNIFICANT,
     by_guessing,
     described,
     differing_signs,
@@ -95,7 +94,8 @@ def outcome(results: Sequence[Matching]) -> Outcome:
         scored = [each for each in still if each.total]
         at_chance = scored and not any(each.identifies or each.accuracy == 1 for each in scored)
         return "no-leak" if at_chance else "not-tested"
-    if moved.identifies:
+    # Shuffled labels can score far below chance, so beating them may still be no better than guessing.
+    if moved.identifies and (moved.binomial_p_value or 0) <= SIGNIFICANT:
         best = max((each.accuracy for each in still), default=0)
         return "survives" if moved.accuracy >= best - TOLERANCE else "weakened"
     if moved.correct == moved.total:

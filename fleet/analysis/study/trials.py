@@ -11,8 +11,6 @@ from fleet.analysis.matching import is_constant, match, ratio
 from fleet.analysis.measurements import COMPARABLE, Measurements
 from fleet.analysis.scores import negated_hamming, pair_scores
 
-SIGNIFICANT = 0.05
-
 
 @dataclass(frozen=True)
 class Trial:

@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator, Sequence
 
+from fleet.analysis.matching import SIGNIFICANT
 from fleet.analysis.study.boundary import Output, UnderLoad, compare_loads, compare_outputs
-from fleet.analysis.study.trials import SIGNIFICANT
 from fleet.reports.document import (
     Block,
     Finding,

@@ -3,7 +3,8 @@
 from collections.abc import Sequence
 from typing import Any
 
-from fleet.analysis.study.trials import SIGNIFICANT, ChannelTrial
+from fleet.analysis.matching import SIGNIFICANT
+from fleet.analysis.study.trials import ChannelTrial
 from fleet.reports.document import Finding, Report, counted, tally
 
 
