@@ -17,6 +17,7 @@ from unittest.mock import patch
 from fleet.campaign.driver import connect_driver, reread_settings, uninterrupted
 from fleet.campaign.environment import environment
 from fleet.errors import FleetError
+from fleet.transport.janitor import Janitor
 
 SETTINGS = {
     "RAY_AUTH_MODE": "token",
@@ -53,34 +54,17 @@ WITHOUT_AGENTS = [
     "--dashboard_agent_listen_port=-1",
     "--runtime_env_agent_port=-1",
 ]
-# Reads process groups until its input ends, which it does however the controller ends.
-JANITOR = """
-while read -r group; do groups="$groups -$group"; done
-[ -z "$groups" ] || kill -s KILL -- $groups
-rm -rf -- "$0" || { sleep 1; rm -rf -- "$0"; }
-"""
 
 
-class Janitor:
-    """A shell that outlives the controller just long enough to end Ray's processes and delete its folder."""
+class Servers:
+    """Ray's processes and their `folder`, in the care of a janitor."""
 
     def __init__(self) -> None:
         parent = tempfile.gettempdir()
-        private = tempfile.mkdtemp(
-            prefix="fleet-", dir=parent if len(parent) <= LONGEST_TEMP_FOLDER else "/tmp"
-        )
+        self._janitor = Janitor("fleet-", parent if len(parent) <= LONGEST_TEMP_FOLDER else "/tmp")
         # Ray opens its folder to every user, so that goes inside a private one.
-        self.folder = f"{private}/ray"
+        self.folder = f"{self._janitor.folder}/ray"
         Path(self.folder).mkdir()
-        self._started: list[subprocess.Popen] = []
-        self._shell = subprocess.Popen(
-            ["/bin/sh", "-c", JANITOR, private],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.DEVNULL,
-            stderr=subprocess.DEVNULL,
-            bufsize=0,
-            start_new_session=True,
-        )
 
     def start(self, command: list[str], **options: Any) -> subprocess.Popen:
         """Start one of Ray's servers in a process group of its own."""
@@ -88,16 +72,11 @@ class Janitor:
             command = [*command, *WITHOUT_AGENTS]
         options["stdin"] = subprocess.DEVNULL
         process = subprocess.Popen(command, **options, start_new_session=True)
-        self._started.append(process)
-        assert self._shell.stdin
-        self._shell.stdin.write(b"%d\n" % process.pid)
+        self._janitor.watch(process)
         return process
 
     def sweep(self, **_: Any) -> None:
-        assert self._shell.stdin
-        self._shell.stdin.close()
-        for process in (self._shell, *self._started):
-            process.wait()
+        self._janitor.close()
 
 
 @contextmanager
@@ -107,21 +86,21 @@ def embedded_ray(workers: int) -> Iterator[None]:
     variables = {name: value for name, value in os.environ.items() if not name.startswith("RAY_")}
     with ExitStack() as running:
         try:
-            janitor = Janitor()
-            running.callback(janitor.sweep)
+            servers = Servers()
+            running.callback(servers.sweep)
             with (
                 environment({**variables, **SETTINGS, "RAY_AUTH_TOKEN": secrets.token_hex(32)}),
-                quietly(janitor),
+                quietly(servers),
             ):
-                running.callback(_stop, janitor)
+                running.callback(_stop, servers)
                 connect_driver(
                     address="local",
                     num_cpus=workers,
                     num_gpus=0,
                     include_dashboard=False,
                     object_store_memory=SMALLEST_OBJECT_STORE,
-                    _temp_dir=janitor.folder,
-                    _plasma_directory=janitor.folder,
+                    _temp_dir=servers.folder,
+                    _plasma_directory=servers.folder,
                     _system_config=dict(SYSTEM_CONFIG),
                 )
         except Exception as error:
@@ -134,8 +113,8 @@ def embedded_ray(workers: int) -> Iterator[None]:
 
 
 @contextmanager
-def quietly(janitor: Janitor) -> Iterator[None]:
-    """A Ray node started inside this block is on loopback, has no extras, and is the janitor's."""
+def quietly(servers: Servers) -> Iterator[None]:
+    """A Ray node started inside this block is on loopback, has no extras, and is one of `servers`."""
     reread_settings()
     from ray._private import node, ray_constants, services
     from ray._private.resource_and_label_spec import ResourceAndLabelSpec
@@ -145,7 +124,7 @@ def quietly(janitor: Janitor) -> Iterator[None]:
     )
     with (
         patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False),
-        patch.object(services, "ConsolePopen", janitor.start),
+        patch.object(services, "ConsolePopen", servers.start),
         patch.multiple(node.Node, **unused),
         # Looking for accelerators loads NVML, and may ask a cloud's metadata address.
         patch.object(
@@ -155,10 +134,10 @@ def quietly(janitor: Janitor) -> Iterator[None]:
         yield
 
 
-def _stop(janitor: Janitor) -> None:
+def _stop(servers: Servers) -> None:
     import ray
     from ray._private.node import Node
 
     # Ray would give each server a second to leave politely. Nothing of theirs is worth keeping.
-    with uninterrupted(), patch.object(Node, "kill_all_processes", janitor.sweep):
+    with uninterrupted(), patch.object(Node, "kill_all_processes", servers.sweep):
         ray.shutdown()

@@ -28,7 +28,7 @@ def reopen(host: Host, access: Access, old_key: str | None) -> Channel:
     """Connect after a restart. The old key is welcome at a new address; a new key needs the host's opt-in."""
     if host.via != "ssh":
         return open_channel(host, access)
-    from fleet.transport.ssh_trust import Trust, UnknownKey, fingerprint
+    from fleet.transport.ssh.trust import Trust, UnknownKey, fingerprint
 
     try:
         return open_channel(host, access, trust_key=bool(host.reboot and host.reboot.accept_new_key))

@@ -5,7 +5,7 @@ from contextlib import contextmanager
 
 from fleet.records import Host
 from fleet.transport.channel import Channel
-from fleet.transport.ssh_access import Access
+from fleet.transport.ssh.access import Access
 
 __all__ = ["Access", "ConfirmKeys", "open_channel", "prepared"]
 
@@ -23,7 +23,7 @@ def open_channel(host: Host, access: Access, trust_key: bool = False) -> Channel
         from fleet.transport.ray_node import RayChannel
 
         return RayChannel(host)
-    from fleet.transport.ssh import SshChannel
+    from fleet.transport.ssh.channel import SshChannel
 
     return SshChannel(host, access, trust_key)
 
@@ -35,7 +35,7 @@ def prepared(hosts: Sequence[Host], access: Access, confirm_keys: ConfirmKeys | 
     if not over_ssh:
         yield access
         return
-    from fleet.transport.ssh_prepare import prepared_for_ssh
+    from fleet.transport.ssh.prepare import prepared_for_ssh
 
     with prepared_for_ssh(over_ssh, access, confirm_keys) as ready:
         yield ready

@@ -102,22 +102,22 @@ def _be_a_node(name, address, env, gpus):
     from ray._private.parameter import RayParams
 
     os.environ.update(env)
-    janitor = embedded.Janitor()
-    os.chdir(janitor.folder)
+    servers = embedded.Servers()
+    os.chdir(servers.folder)
     parameters = RayParams(
         gcs_address=address,
         node_name=name,
         num_cpus=0,
         num_gpus=gpus,
         object_store_memory=embedded.SMALLEST_OBJECT_STORE,
-        temp_dir=janitor.folder,
+        temp_dir=servers.folder,
         _system_config=None if address else {**embedded.SYSTEM_CONFIG, **QUICK_FUNERALS},
     )
-    with embedded.quietly(janitor):
+    with embedded.quietly(servers):
         node = Node(parameters, head=not address, shutdown_at_exit=False)
     print(node.gcs_address, flush=True)
     sys.stdin.read()
-    janitor.sweep()
+    servers.sweep()
 
 
 if __name__ == "__main__":

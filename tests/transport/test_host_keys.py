@@ -10,7 +10,7 @@ from dataclasses import replace
 import pytest
 
 from fleet.transport.connect import open_channel, prepared
-from fleet.transport.ssh_known_hosts import known_hosts, record
+from fleet.transport.ssh.known_hosts import known_hosts, record
 from tests.rig.sshd import Sshd, make_key, public_key
 from tests.transport.steps import Terminal, failure, logs_in
 

@@ -2,9 +2,13 @@
 
 import logging
 import socket
+import subprocess
+import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager, suppress
+from pathlib import Path
+from unittest.mock import Mock
 
 import paramiko
 import psutil
@@ -12,8 +16,9 @@ import pytest
 
 from fleet.errors import HostError
 from fleet.records import Host
-from fleet.transport import ssh_dial
 from fleet.transport.connect import open_channel, prepared
+from fleet.transport.ssh import dial
+from fleet.transport.ssh.connection import Connection
 from tests.rig.relay import Relay
 from tests.rig.sshd import Sshd, free_port, make_key, public_key, wait_until
 from tests.transport.steps import drain, failure, is_running, logs_in, script
@@ -53,7 +58,7 @@ def all_log_in(hosts, access):
 
 
 def test_many_hosts_share_one_login_to_the_jump_host_which_then_ends(sshd, gateway, monkeypatch):
-    monkeypatch.setattr(ssh_dial, "JUMP_IDLE_SECONDS", 0.1)
+    monkeypatch.setattr(dial, "JUMP_IDLE_SECONDS", 0.1)
     with closing(open_channel(sshd.host(jump=jump_to(gateway)), sshd.access)):
         assert all_log_in(sshd.hosts(32, jump=jump_to(gateway)), sshd.access)
     assert (gateway.logins(), sshd.logins()) == (1, 33)
@@ -154,6 +159,15 @@ def test_a_host_that_dies_in_mid_command(sshd):
             drain(channel)
 
 
+def test_a_write_that_fails_before_the_reader_notices_is_a_lost_connection(sshd, monkeypatch):
+    def cut_off(connection):
+        monkeypatch.setattr(socket.socket, "send", Mock(side_effect=BrokenPipeError))
+        return paramiko.Transport.open_session(connection)
+
+    monkeypatch.setattr(Connection, "open_session", cut_off)
+    assert failure(sshd.host(), sshd.access).code == "ssh-connection-lost"
+
+
 def test_a_closed_port(sshd):
     assert failure(sshd.host(port=free_port()), sshd.access).code == "ssh-refused"
 
@@ -231,6 +245,22 @@ def test_a_server_that_ignores_flow_control_is_cut_off(sshd):
     with serving(flood) as host, closing(open_channel(host, sshd.access)) as channel:
         channel.send(b"\n")
         assert cut_off.wait(60)
+
+
+def test_a_killed_controller_leaves_no_folder():
+    controller = (
+        "from fleet.records import Host\n"
+        "from fleet.transport.connect import Access, prepared\n"
+        "with prepared([Host('127.0.0.1')], Access(), None) as access:\n"
+        "    print(access.folder, flush=True)\n"
+        "    input()\n"
+    )
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+    with subprocess.Popen([sys.executable, "-c", controller], **pipes) as process:
+        folder = Path(process.stdout.readline().strip())
+        assert folder.name.startswith("fleet-ssh-") and folder.is_dir()
+        process.kill()
+    wait_until(lambda: not folder.exists())
 
 
 def test_nothing_is_left_open(sshd):

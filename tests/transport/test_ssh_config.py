@@ -9,7 +9,7 @@ import pytest
 from fleet.errors import InputError
 from fleet.records import Host
 from fleet.transport.connect import Access, prepared
-from fleet.transport.ssh_settings import settings_for
+from fleet.transport.ssh.settings import settings_for
 from tests.rig.sshd import USER, Sshd, public_key
 from tests.transport.steps import failure, logs_in, shell_output
 

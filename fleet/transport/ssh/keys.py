@@ -17,9 +17,9 @@ from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric import ec, ed25519, rsa
 from paramiko.agent import ALGORITHM_FLAG_MAP
 
-from fleet.transport.ssh_access import Access
-from fleet.transport.ssh_settings import Settings
-from fleet.transport.ssh_trust import read_certificate, wire_form
+from fleet.transport.ssh.access import Access
+from fleet.transport.ssh.settings import Settings
+from fleet.transport.ssh.trust import read_certificate, wire_form
 
 # Long enough to touch a hardware key or to confirm in the agent's dialog.
 AGENT_SECONDS = 60

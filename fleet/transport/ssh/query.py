@@ -10,9 +10,9 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from fleet.errors import HostError
-from fleet.transport.ssh_access import Access
-from fleet.transport.ssh_config_reader import describe_without_ssh
-from fleet.transport.ssh_known_hosts import matches
+from fleet.transport.ssh.access import Access
+from fleet.transport.ssh.config_reader import describe_without_ssh
+from fleet.transport.ssh.known_hosts import matches
 
 QUERY_SECONDS = 60
 STAND_IN = "any-host.fleet.invalid"

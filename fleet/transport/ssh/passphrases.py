@@ -10,9 +10,9 @@ from pathlib import Path
 
 from fleet.errors import InputError
 from fleet.text import printable
-from fleet.transport.ssh_access import Access
-from fleet.transport.ssh_keys import PrivateKey, openssh_form, read_private_key, unlocked_note
-from fleet.transport.ssh_trust import wire_form
+from fleet.transport.ssh.access import Access
+from fleet.transport.ssh.keys import PrivateKey, openssh_form, read_private_key, unlocked_note
+from fleet.transport.ssh.trust import wire_form
 
 ATTEMPTS = 3
 ASKPASS_SECONDS = 300

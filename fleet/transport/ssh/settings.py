@@ -9,8 +9,8 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from fleet.records import Host
-from fleet.transport.ssh_access import Access
-from fleet.transport.ssh_query import Destination, describe, unusable
+from fleet.transport.ssh.access import Access
+from fleet.transport.ssh.query import Destination, describe, unusable
 
 CONNECT_SECONDS = 20
 KEEPALIVE_SECONDS = 15

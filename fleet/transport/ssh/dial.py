@@ -12,12 +12,12 @@ from weakref import WeakValueDictionary
 import paramiko
 
 from fleet.errors import HostError
-from fleet.transport.ssh_access import Access
-from fleet.transport.ssh_connection import BROKEN, Connection, Dropped
-from fleet.transport.ssh_known_hosts import key_type
-from fleet.transport.ssh_link import Link, ProxyLink, direct_link, timed_out
-from fleet.transport.ssh_settings import Settings
-from fleet.transport.ssh_trust import Trust
+from fleet.transport.ssh.access import Access
+from fleet.transport.ssh.connection import BROKEN, Connection, Dropped
+from fleet.transport.ssh.known_hosts import key_type
+from fleet.transport.ssh.link import Link, ProxyLink, direct_link, timed_out
+from fleet.transport.ssh.settings import Settings
+from fleet.transport.ssh.trust import Trust
 
 # sshd starts dropping connections when ten await authentication.
 HANDSHAKES_PER_ENDPOINT = 8
@@ -131,7 +131,7 @@ class _Jump:
 
     def _has_ended(self) -> bool:
         outcome = self.connection
-        return outcome.done() and (outcome.exception() is not None or not outcome.result().is_active())
+        return outcome.done() and (outcome.exception() is not None or outcome.result().is_lost())
 
     def release(self) -> None:
         with _lock:
@@ -177,7 +177,7 @@ def _forward(jump: _Jump, settings: Settings) -> paramiko.Channel:
             "direct-tcpip", target, ("127.0.0.1", 0), timeout=settings.connect_timeout
         )
     except BROKEN:
-        if not connection.is_active():
+        if connection.is_lost():
             raise Dropped(
                 "ssh-connection-lost",
                 f"The connection to the jump host {name} was lost.",

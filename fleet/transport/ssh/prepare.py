@@ -1,6 +1,5 @@
 """Asks the user about unknown host keys and passphrases before a run, since its workers cannot."""
 
-import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import replace
@@ -9,13 +8,14 @@ from pathlib import Path
 
 from fleet.errors import HostError, InputError
 from fleet.records import Host
-from fleet.transport.ssh_access import Access
-from fleet.transport.ssh_dial import dial
-from fleet.transport.ssh_keys import Keyring
-from fleet.transport.ssh_login import LockedKey
-from fleet.transport.ssh_passphrases import Unlocker
-from fleet.transport.ssh_settings import Settings, settings_for
-from fleet.transport.ssh_trust import OfferedKey, Trust, UnknownKey, fingerprint
+from fleet.transport.janitor import Janitor
+from fleet.transport.ssh.access import Access
+from fleet.transport.ssh.dial import dial
+from fleet.transport.ssh.keys import Keyring
+from fleet.transport.ssh.login import LockedKey
+from fleet.transport.ssh.passphrases import Unlocker
+from fleet.transport.ssh.settings import Settings, settings_for
+from fleet.transport.ssh.trust import OfferedKey, Trust, UnknownKey, fingerprint
 
 THREADS = 32
 Confirm = Callable[[list[tuple[str, str]]], bool]
@@ -27,8 +27,8 @@ def prepared_for_ssh(hosts: Sequence[Host], access: Access, confirm: Confirm | N
         raise InputError(
             "ssh-config", f"There is no SSH configuration at {access.ssh_config}.", "Check --ssh-config."
         )
-    with tempfile.TemporaryDirectory(prefix="fleet-ssh-", ignore_cleanup_errors=True) as folder:
-        access = replace(access, folder=Path(folder))
+    with closing(Janitor("fleet-ssh-")) as janitor:
+        access = replace(access, folder=Path(janitor.folder))
         with closing(Unlocker(access, has_terminal=confirm is not None)) as unlocker:
             if confirm or unlocker.can_ask:
                 access = _Interview(access, confirm, unlocker).settle(hosts)

@@ -11,12 +11,12 @@ from paramiko.kex_curve25519 import KexCurve25519
 from paramiko.packet import Packetizer
 
 from fleet.errors import HostError
-from fleet.transport.ssh_access import Access
-from fleet.transport.ssh_keys import Keyring
-from fleet.transport.ssh_link import CHECK_ADDRESS, Link, timed_out
-from fleet.transport.ssh_login import Login
-from fleet.transport.ssh_settings import Settings
-from fleet.transport.ssh_trust import CERTIFICATE_SUFFIX
+from fleet.transport.ssh.access import Access
+from fleet.transport.ssh.keys import Keyring
+from fleet.transport.ssh.link import CHECK_ADDRESS, Link, timed_out
+from fleet.transport.ssh.login import Login
+from fleet.transport.ssh.settings import Settings
+from fleet.transport.ssh.trust import CERTIFICATE_SUFFIX
 
 LOGIN_SECONDS = 90
 WINDOW_BYTES = 1 << 20
@@ -95,6 +95,10 @@ class Connection(_Transport):
     @property
     def preferred_keys(self) -> list[str]:
         return self._key_algorithms
+
+    def is_lost(self) -> bool:
+        """A write can fail well before paramiko's own thread notices that the connection has ended."""
+        return self.link.failed or not self.is_active()
 
     def exchange_keys(self) -> tuple[bytes, bytes | None]:
         """The key that the server proved it holds, and its certificate if it showed one."""

@@ -7,12 +7,12 @@ from contextlib import suppress
 
 from fleet.errors import HostError
 from fleet.records import Host
-from fleet.transport.ssh_access import Access
-from fleet.transport.ssh_connection import BROKEN, WINDOW_BYTES, lost
-from fleet.transport.ssh_dial import dial
-from fleet.transport.ssh_refusals import no_shell, refusal_in
-from fleet.transport.ssh_settings import settings_for
-from fleet.transport.ssh_trust import fingerprint
+from fleet.transport.ssh.access import Access
+from fleet.transport.ssh.connection import BROKEN, WINDOW_BYTES, lost
+from fleet.transport.ssh.dial import dial
+from fleet.transport.ssh.refusals import no_shell, refusal_in
+from fleet.transport.ssh.settings import settings_for
+from fleet.transport.ssh.trust import fingerprint
 
 # Plain words, which tcsh and fish accept too, and a full path, for hosts whose PATH is broken.
 COMMAND = "/bin/sh -s"
@@ -58,7 +58,7 @@ class SshChannel:
                 self._channel.set_environment_variable(*setting.split("=", 1))
             self._connection.execute(self._channel, COMMAND)
         except BROKEN:
-            raise (no_shell(b"") if self._connection.is_active() else lost(self._connection.link)) from None
+            raise (lost(self._connection.link) if self._connection.is_lost() else no_shell(b"")) from None
         self._connection.link.allow(None)
 
     def _await_shell(self) -> tuple[bytes, bytes]:
@@ -99,7 +99,7 @@ class SshChannel:
             ) from None
         except BROKEN:
             # If only the shell has ended, `receive` still has what it printed about why.
-            if not self._connection.is_active():
+            if self._connection.is_lost():
                 raise lost(self._connection.link) from None
 
     def receive(self, timeout: float) -> tuple[bytes, bytes] | None:

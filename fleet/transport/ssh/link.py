@@ -17,8 +17,8 @@ from contextlib import suppress
 import paramiko
 
 from fleet.errors import HostError
-from fleet.transport.ssh_access import Access
-from fleet.transport.ssh_settings import Settings
+from fleet.transport.ssh.access import Access
+from fleet.transport.ssh.settings import Settings
 
 MAX_PACKET_BYTES = 260 << 10
 MAX_LOGIN_BYTES = 256 << 10
@@ -43,6 +43,7 @@ class Link:
         self._closed = False
         self.received = 0
         self.timed_out = False
+        self.failed = False
 
     def allow(self, seconds: float | None) -> None:
         """Fail in so many seconds; None lifts the deadline."""
@@ -62,6 +63,7 @@ class Link:
         if self._position == len(self._buffer):
             self._buffer, self._position = self._read(), 0
             self.received += len(self._buffer)
+            self.failed |= not self._buffer
         data = self._buffer[self._position : self._position + size]
         self._position += len(data)
         return data
@@ -79,6 +81,7 @@ class Link:
                     self._ping()
             except OSError:
                 break
+        self.failed = True
         raise EOFError
 
     def _patience(self) -> float:
@@ -88,15 +91,19 @@ class Link:
 
     def _fail_if(self, late: bool) -> None:
         if late:
-            self.timed_out = True
+            self.timed_out = self.failed = True
             raise EOFError
 
     def send(self, data: bytes) -> int:
         for _ in range(self._allowed_misses + 1):
-            with suppress(TimeoutError), self._sending:
-                self._stream.settimeout(self._patience())
-                return self._stream.send(data)
-        self.timed_out = True
+            try:
+                with suppress(TimeoutError), self._sending:
+                    self._stream.settimeout(self._patience())
+                    return self._stream.send(data)
+            except (OSError, EOFError):
+                self.failed = True
+                raise
+        self.timed_out = self.failed = True
         raise EOFError
 
     def close(self) -> None:

@@ -12,8 +12,8 @@ import paramiko
 from paramiko import common
 
 from fleet.errors import HostError
-from fleet.transport.ssh_keys import Identity, Keyring
-from fleet.transport.ssh_known_hosts import key_type
+from fleet.transport.ssh.keys import Identity, Keyring
+from fleet.transport.ssh.known_hosts import key_type
 
 REPLIES = (
     common.MSG_SERVICE_ACCEPT,

@@ -47,6 +47,8 @@ class KnownHosts:
         self._patterns: list[Entry] = []
         self._hashed: list[Entry] = []
         self._last_found = 0
+        # How many hashed lines are known not to hold a name. A first contact asks several times.
+        self._ruled_out: dict[str, int] = {}
         self._hashed_by_key: dict[bytes, list[Entry]] = defaultdict(list)
 
     def add_lines(self, text: bytes) -> None:
@@ -88,12 +90,15 @@ class KnownHosts:
         yield from self.unhashed_keys(name)
         # Each hashed line has its own salt, so it can only be tried. Hosts tend to be visited in the order
         # in which they were recorded, so the search spreads out from the last line found.
-        count, start = len(self._hashed), self._last_found
-        for step in range(count):
-            index = (start + (step + 1) // 2 * (-1) ** step) % count
+        first, end, start = self._ruled_out.get(name, 0), len(self._hashed), self._last_found
+        found = False
+        for step in range(end - first):
+            index = first + (start - first + (step + 1) // 2 * (-1) ** step) % (end - first)
             if self._hashed[index].covers(name):
-                self._last_found = index
+                self._last_found, found = index, True
                 yield self._hashed[index].key
+        if not found:
+            self._ruled_out[name] = end
 
     def holds(self, name: str, key: bytes) -> bool:
         """Starting from the key spares the usual login any search of the hashed lines."""

@@ -12,9 +12,9 @@ from cryptography.exceptions import InvalidSignature, UnsupportedAlgorithm
 from cryptography.hazmat.primitives import serialization
 
 from fleet.errors import HostError
-from fleet.transport.ssh_access import Access
-from fleet.transport.ssh_known_hosts import key_type, known_hosts, record
-from fleet.transport.ssh_settings import Settings
+from fleet.transport.ssh.access import Access
+from fleet.transport.ssh.known_hosts import key_type, known_hosts, record
+from fleet.transport.ssh.settings import Settings
 
 CERTIFICATE_SUFFIX = "-cert-v01@openssh.com"
 ACCEPTING = ("accept-new", "no", "off", "false")
