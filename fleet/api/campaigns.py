@@ -75,10 +75,7 @@ def run(
         raise InputError(
             "bad-option", "A plan already has its hosts and options.", "Give them to `fleet.plan`."
         )
-    if ssh_config and not Path(ssh_config).exists():
-        raise InputError(
-            "bad-option", f"There is no SSH configuration at {ssh_config}.", "Check --ssh-config."
-        )
+    check_ssh_config(ssh_config)
     store = Dataset(dataset)
     on_ray_nodes = any(host.via == "ray" for host in job.hosts)
     saved = Options(
@@ -98,7 +95,7 @@ def run(
         if on_ray_nodes or (use_ray and ray_address):
             stack.enter_context(ray_cluster(ray_address))
             job = replace(job, hosts=expand_ray_hosts(job.hosts))
-        _get_consent(job, yes, confirm_restart)
+        get_consent(job, yes, confirm_restart)
         state = RunState(new_run_id())
         stack.enter_context(store.writing(state.run_id))
         stack.enter_context(state.driving())
@@ -170,7 +167,12 @@ def _checked_fanout(fanout: int) -> int:
     return fanout
 
 
-def _get_consent(planned: Plan, yes: bool, confirm: Callable[[Plan], bool] | None) -> None:
+def check_ssh_config(path: str | Path | None) -> None:
+    if path and not Path(path).exists():
+        raise InputError("bad-option", f"There is no SSH configuration at {path}.", "Check --ssh-config.")
+
+
+def get_consent(planned: Plan, yes: bool, confirm: Callable[[Plan], bool] | None) -> None:
     if not any(isinstance(step, RebootStep) for step in planned.job.steps):
         return
     count = sum(host.reboot is not None for host in planned.hosts)

@@ -8,13 +8,13 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 from fleet.api import campaigns
-from fleet.campaign import schedules
 from fleet.campaign.cluster import expand_ray_hosts, ray_cluster
 from fleet.campaign.environment import environment
 from fleet.campaign.events import Event, OnEvent, RunStarted
-from fleet.campaign.schedule_consent import to_be_restarted, within_consent
-from fleet.campaign.schedule_hook import run_hook
-from fleet.campaign.schedules import Order, Outcome, Schedule, Underway
+from fleet.campaign.schedules import registry
+from fleet.campaign.schedules.consent import to_be_restarted, within_consent
+from fleet.campaign.schedules.hook import run_hook
+from fleet.campaign.schedules.registry import Order, Outcome, Schedule, Underway
 from fleet.campaign.state import RunState
 from fleet.campaign.summary import RunSummary
 from fleet.errors import FleetError, InputError
@@ -85,7 +85,7 @@ class ScheduledRun:
         if schedule.hook and outcome.status != "ok":
             outcome = replace(outcome, hook_error=run_hook(schedule.hook, outcome, schedule.order.folder))
         due = schedule.timing.following(schedule.due or now, self.started_at, datetime.now(UTC))
-        schedules.update(replace(schedule, due=due, underway=None, last=outcome))
+        registry.update(replace(schedule, due=due, underway=None, last=outcome))
         return outcome
 
     def _measure(self) -> RunSummary:
@@ -129,7 +129,7 @@ class ScheduledRun:
             self.on_event(event)
 
     def _save(self, underway: Underway) -> None:
-        self.schedule = schedules.update(replace(self.schedule, underway=underway))
+        self.schedule = registry.update(replace(self.schedule, underway=underway))
 
     def _remember_moves(self, run: RunState) -> None:
         """A pod that came back on another port is there at the next run too."""
@@ -142,7 +142,7 @@ class ScheduledRun:
         tables = {step.probe.table for step in run.plan().job.steps if isinstance(step, ProbeStep)}
         if "fingerprints" not in tables:
             return []
-        from fleet.api.verdicts import mismatches
+        from fleet.api.mismatches import mismatches
 
         return mismatches(run.run_id, self.schedule.order.dataset)
 

@@ -6,10 +6,10 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from datetime import UTC, datetime
 from pathlib import Path
 
-from fleet.campaign import schedules
 from fleet.campaign.events import OnEvent
-from fleet.campaign.schedule_timing import read_timing
-from fleet.campaign.schedules import Order, Outcome, Schedule
+from fleet.campaign.schedules import registry
+from fleet.campaign.schedules.registry import Order, Outcome, Schedule
+from fleet.campaign.schedules.timing import read_timing
 from fleet.errors import InputError
 from fleet.locations import DEFAULT_DATASET
 from fleet.records import Plan
@@ -48,14 +48,18 @@ def add_schedule(
     # Imported here: most ticks find nothing due, and should not pay for Parquet.
     from fleet.api import campaigns
     from fleet.api.scheduled_run import planned
-    from fleet.campaign.schedule_consent import consent_for
+    from fleet.campaign.schedules.consent import consent_for
+    from fleet.store.addresses import has_credentials
     from fleet.store.dataset import Dataset
 
     now = datetime.now(UTC)
     timing, due = read_timing(every, at, cron, timezone, now)
-    if ssh_config is not None and not Path(ssh_config).exists():
+    campaigns.check_ssh_config(ssh_config)
+    if has_credentials(dataset):
         raise InputError(
-            "bad-option", f"There is no SSH configuration at {ssh_config}.", "Check --ssh-config."
+            "bad-schedule",
+            "A schedule saves no credentials, so its runs could not use those in the dataset's URI.",
+            "Put them in the AWS credentials file, or in the environment of `tick` or `serve`.",
         )
     order = Order(
         folder=str(Path.cwd()),
@@ -77,18 +81,18 @@ def add_schedule(
             "bad-schedule", f"Each run reads the inventory again, so {inventory} must be a file."
         )
     with planned(order) as plan:
-        campaigns._get_consent(plan, yes or dry_run, confirm_restart)
+        campaigns.get_consent(plan, yes or dry_run, confirm_restart)
     schedule = Schedule(name or plan.job.name, now, timing, order, hook, consent_for(plan, order), due)
-    return schedule if dry_run else schedules.create(schedule, name)
+    return schedule if dry_run else registry.create(schedule, name)
 
 
 def list_schedules() -> list[Schedule]:
-    return [schedule for name in schedules.saved_names() if (schedule := schedules.look_up(name))]
+    return [schedule for name in registry.saved_names() if (schedule := registry.look_up(name))]
 
 
 def remove_schedule(name: str) -> None:
     """A run that is going on finishes, and no other begins."""
-    schedules.remove(name)
+    registry.remove(name)
 
 
 def tick(
@@ -124,7 +128,7 @@ def serve(
 
 def _run_due(on_event: OnEvent | None, damaged: set[str]) -> Iterator[Outcome]:
     """A schedule that cannot be read is reported once, and joins `damaged`."""
-    for name in schedules.saved_names():
+    for name in registry.saved_names():
         try:
             outcome = _run_if_due(name, on_event)
         except InputError as error:
@@ -137,9 +141,9 @@ def _run_due(on_event: OnEvent | None, damaged: set[str]) -> Iterator[Outcome]:
 
 def _run_if_due(name: str, on_event: OnEvent | None) -> Outcome | None:
     # A look first, which takes no claim: `list` would show a claim as a run.
-    if not _is_due(schedules.look_up(name)):
+    if not _is_due(registry.look_up(name)):
         return None
-    with schedules.claim(name) as schedule:
+    with registry.claim(name) as schedule:
         if not schedule or not _is_due(schedule):
             return None
         from fleet.api.scheduled_run import ScheduledRun

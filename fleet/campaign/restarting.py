@@ -119,7 +119,8 @@ class Restarting:
         pause = FIRST_PAUSE_SECONDS
         while not self._cancelled.is_set():
             if self._local and self._local.ended.is_set():
-                yield from self._command_ended(self._local.status, self._local.errors or self._local.output)
+                result = self._local.result
+                yield from self._command_ended(result.status, result.errors or result.output)
                 self._local = None
             patience = max(deadline - time.monotonic(), SHORTEST_LOOK_SECONDS)
             host, resolve_fault = self._resolved(host, patience)
@@ -147,10 +148,10 @@ class Restarting:
             return host, ""
         hook = Hook(host.reboot.resolve, host, self._campaign.options.folder, min(patience, ANSWER_SECONDS))
         hook.ended.wait()
-        if hook.status:
-            return host, f" Its `resolve` command ended with status {hook.status}."
+        if hook.result.status:
+            return host, f" Its `resolve` command ended with status {hook.result.status}."
         try:
-            target = parse_target(hook.output.rpartition("\n")[2].strip())
+            target = parse_target(hook.result.output.rpartition("\n")[2].strip())
         except InputError:
             return host, " Its `resolve` command printed no [USER@]ADDRESS[:PORT] as its last line."
         moved = replace(

@@ -2,7 +2,6 @@
 
 import fcntl
 import json
-import os
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -12,6 +11,7 @@ from typing import Any
 
 from fleet.campaign.journal import Journal, saving_state
 from fleet.errors import InputError
+from fleet.files import sync_folder, try_lock, write_whole
 from fleet.locations import state_folder
 from fleet.records import Host, Job, Plan, Probe, ProbeStep, RebootStep, Restart
 
@@ -69,18 +69,11 @@ class RunState:
 
     def create(self, plan: Plan, options: Options) -> None:
         """Call under `driving`. The run exists once options.json does, which comes last and whole."""
-        files = {"plan.json": dump_plan(plan), "journal": "", "options.new": json.dumps(asdict(options))}
+        files = {"plan.json": dump_plan(plan), "journal": "", "options.json": json.dumps(asdict(options))}
         with saving_state(self._folder):
             for name, text in files.items():
-                with (self._folder / name).open("w") as file:
-                    file.write(text)
-                    file.flush()
-                    os.fsync(file.fileno())
-            (self._folder / "options.new").rename(self._folder / "options.json")
-            for folder in (self._folder, self._folder.parent):
-                descriptor = os.open(folder, os.O_RDONLY)
-                os.fsync(descriptor)
-                os.close(descriptor)
+                write_whole(self._folder / name, text)
+            sync_folder(self._folder.parent)
 
     def plan(self) -> Plan:
         with self._reading():
@@ -102,7 +95,7 @@ class RunState:
             lock = (self._folder / "lock").open("a")
         with lock:
             deadline = time.monotonic() + LOCK_PATIENCE_SECONDS
-            while not _try_lock(lock.fileno(), fcntl.LOCK_EX):
+            while not try_lock(lock, fcntl.LOCK_EX):
                 if time.monotonic() > deadline:
                     raise InputError(
                         "run-in-progress",
@@ -114,7 +107,7 @@ class RunState:
 
     def is_running(self) -> bool:
         with self._reading(), (self._folder / "lock").open() as lock:
-            return not _try_lock(lock.fileno(), fcntl.LOCK_SH)
+            return not try_lock(lock, fcntl.LOCK_SH)
 
     @contextmanager
     def _reading(self) -> Iterator[None]:
@@ -126,11 +119,3 @@ class RunState:
                 f"The saved state in {self._folder} cannot be read: {error}",
                 "Delete that folder and start a new run. The results so far stay in the dataset.",
             ) from None
-
-
-def _try_lock(descriptor: int, mode: int) -> bool:
-    try:
-        fcntl.flock(descriptor, mode | fcntl.LOCK_NB)
-    except BlockingIOError:
-        return False
-    return True

@@ -10,12 +10,11 @@ from fleet.campaign import DEFAULT_FANOUT
 from fleet.cli import options as shared
 from fleet.cli.output import Exit, print_json
 from fleet.cli.progress import live_progress, print_plan, print_summary
-from fleet.cli.prompts import confirm_keys
+from fleet.cli.prompts import confirm_keys, confirm_restart
 from fleet.locations import DEFAULT_DATASET
 
 if TYPE_CHECKING:
     from fleet.campaign.summary import RunSummary
-    from fleet.records import Plan
 
 commands = typer.Typer()
 
@@ -52,7 +51,12 @@ def run(
 ) -> None:
     """Run a job on some hosts, or on this machine, and store the results."""
     plan = fleet.plan(
-        job, hosts or (), inventory=inventory, limit=limit, replicates=replicates, options=_pairs(option)
+        job,
+        hosts or (),
+        inventory=inventory,
+        limit=limit,
+        replicates=replicates,
+        options=shared.probe_options(option),
     )
     if dry_run:
         (print_json if json else print_plan)(plan)
@@ -68,7 +72,7 @@ def run(
             allow_busy=allow_busy,
             allow_patch=allow_patch,
             yes=yes,
-            confirm_restart=_confirm_restart,
+            confirm_restart=confirm_restart,
             confirm_keys=confirm_keys(),
             on_event=progress,
         )
@@ -125,27 +129,6 @@ class _WithoutPandas:
 
     def __exit__(self, *_: object) -> None:
         sys.meta_path.remove(self)
-
-
-def _pairs(settings: list[str] | None) -> dict[str, str]:
-    pairs: dict[str, str] = {}
-    for setting in settings or ():
-        key, equals, value = (part.strip() for part in setting.partition("="))
-        if not key or not equals:
-            raise fleet.InputError(
-                "bad-option", f"--option {setting} is not KEY=VALUE.", "Try protocol=published."
-            )
-        if pairs.setdefault(key, value) != value:
-            raise fleet.InputError("bad-option", f"--option {key} is given two values.", "Give it once.")
-    return pairs
-
-
-def _confirm_restart(plan: "Plan") -> bool:
-    print_plan(plan, sys.stderr)
-    if not sys.stdin.isatty():
-        return False
-    print("Restart these hosts? [y/N] ", end="", file=sys.stderr, flush=True)
-    return sys.stdin.readline().strip().lower() in ("y", "yes")
 
 
 def _finish(summary: "RunSummary", json: bool) -> None:

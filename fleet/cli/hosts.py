@@ -10,9 +10,8 @@ import typer
 import fleet
 from fleet.cli import options
 from fleet.cli.output import Exit, print_json
-from fleet.cli.progress import _names, count
 from fleet.cli.prompts import confirm_keys
-from fleet.text import printable
+from fleet.text import counted, listed, printable
 
 if TYPE_CHECKING:
     from fleet.api.hosts import Checkup, Installation, Problem
@@ -49,7 +48,7 @@ def doctor(
         print_json({"hosts": checkups})
     else:
         _print_folded((checkup.host, _checkup_lines(checkup)) for checkup in checkups)
-        print(f"{statuses.count('ready')} of {count(len(checkups), 'host')} ready.")
+        print(f"{statuses.count('ready')} of {counted(len(checkups), 'host')} ready.")
     if "unreachable" in statuses:
         raise typer.Exit(Exit.SOME_FAILED)
     raise typer.Exit(Exit.NEGATIVE if "not-ready" in statuses else Exit.DONE)
@@ -92,7 +91,7 @@ def _print_folded(described: Iterable[tuple[str, list[str]]]) -> None:
     for host, lines in described:
         alike.setdefault(tuple(lines), []).append(host)
     for (status, *details), hosts in alike.items():
-        print(printable(f"{_names(hosts)}: {status.replace('-', ' ')}"))
+        print(printable(f"{listed(hosts)}: {status.replace('-', ' ')}"))
         for line in details:
             print(printable(f"  {line}"))
 

@@ -5,6 +5,8 @@ from typing import Annotated
 
 from typer import Argument, Option
 
+from fleet.errors import InputError
+
 Dataset = Annotated[
     str,
     Option(
@@ -33,3 +35,14 @@ AllowBusy = Annotated[bool, Option("--allow-busy", help="Also probe GPUs that ar
 DryRun = Annotated[bool, Option("--dry-run", help="Show what would be done, and do nothing.")]
 Yes = Annotated[bool, Option("--yes", "-y", help="Do not ask for confirmation.")]
 Json = Annotated[bool, Option("--json", help="Print one JSON document on standard output.")]
+
+
+def probe_options(settings: list[str] | None) -> dict[str, str]:
+    pairs: dict[str, str] = {}
+    for setting in settings or ():
+        key, equals, value = (part.strip() for part in setting.partition("="))
+        if not key or not equals:
+            raise InputError("bad-option", f"--option {setting} is not KEY=VALUE.", "Try protocol=published.")
+        if pairs.setdefault(key, value) != value:
+            raise InputError("bad-option", f"--option {key} is given two values.", "Give it once.")
+    return pairs

@@ -3,7 +3,7 @@
 import shlex
 import signal
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from time import monotonic
@@ -14,25 +14,15 @@ import typer
 from fleet.cli.output import Exit
 from fleet.errors import FleetError
 from fleet.locations import DEFAULT_DATASET
-from fleet.text import printable
+from fleet.text import counted, listed, printable
 
 if TYPE_CHECKING:
     from fleet.campaign.events import Event, StepProgress
     from fleet.campaign.summary import FoldedFailure, RunSummary
     from fleet.records import Host, Plan
 
-NAMES_SHOWN = 5
 # In a log, progress is a line now and then. On a terminal it is one line, rewritten.
 LOG_SECONDS = 10
-
-
-def count(number: int, noun: str) -> str:
-    return f"{number} {noun}" + "s" * (number != 1)
-
-
-def _names(names: Sequence[str]) -> str:
-    more = len(names) - NAMES_SHOWN
-    return ", ".join(names[:NAMES_SHOWN]) + (f" and {more} more" if more > 0 else "")
 
 
 class Progress:
@@ -51,7 +41,7 @@ class Progress:
 
         if isinstance(event, RunStarted):
             self.run_id, self.dataset, self._steps = event.run_id, event.dataset, event.steps
-            self._say(f"{event.run_id}: job {event.job} on {count(event.hosts, 'host')}")
+            self._say(f"{event.run_id}: job {event.job} on {counted(event.hosts, 'host')}")
         elif isinstance(event, Notice):
             self._say(f"{event.host}: {event.text}")
         else:
@@ -114,21 +104,21 @@ def live_progress(dataset: str) -> Iterator[Progress]:
 
 
 def failure_line(failure: "FoldedFailure") -> str:
-    gpus = f" ({_names(failure.gpus)})" if 0 < len(failure.gpus) <= 2 else ""
-    where = f"{count(failure.units, 'unit')} on {_names(failure.hosts)}{gpus}"
+    gpus = f" ({listed(failure.gpus)})" if 0 < len(failure.gpus) <= 2 else ""
+    where = f"{counted(failure.units, 'unit')} on {listed(failure.hosts)}{gpus}"
     return f"[{failure.code}] {where}: {failure.message} {failure.hint}".rstrip()
 
 
 def print_summary(summary: "RunSummary", file: TextIO | None = None) -> None:
     state = {"unknown": "(its plan is not on this machine)"}.get(summary.state, summary.state)
     lines = [
-        f"{summary.run_id} {state}: job {summary.job} on {count(summary.hosts, 'host')}, "
+        f"{summary.run_id} {state}: job {summary.job} on {counted(summary.hosts, 'host')}, "
         f"{summary.succeeded} ok, {summary.failed} failed, in {summary.dataset}"
     ]
-    lines += [f"  {outcome}: {_names(hosts)}" for outcome, hosts in summary.restarts.items()]
+    lines += [f"  {outcome}: {listed(hosts)}" for outcome, hosts in summary.restarts.items()]
     lines += [f"  {failure_line(failure)}" for failure in summary.failures]
     if summary.unfinished_hosts:
-        lines.append(f"Unfinished: {_names(summary.unfinished_hosts)}.")
+        lines.append(f"Unfinished: {listed(summary.unfinished_hosts)}.")
     if summary.state == "unfinished":
         lines[-1] += f" Try again with: {_resume_command(summary.run_id, summary.dataset)}"
     print("\n".join(map(printable, lines)), file=file)
@@ -137,18 +127,18 @@ def print_summary(summary: "RunSummary", file: TextIO | None = None) -> None:
 def print_plan(plan: "Plan", file: TextIO | None = None) -> None:
     from fleet.records import RebootStep
 
-    lines = [f"Job {plan.job.name} on {count(len(plan.hosts), 'host')}", "Steps:"]
+    lines = [f"Job {plan.job.name} on {counted(len(plan.hosts), 'host')}", "Steps:"]
     for index, step in enumerate(plan.job.steps, 1):
         if isinstance(step, RebootStep):
             what = (
                 f"reboot: {step.batch} at a time, {step.timeout:g} s each, "
-                f"stopping at {count(step.max_failures + 1, 'failure')}"
+                f"stopping at {counted(step.max_failures + 1, 'failure')}"
             )
         else:
             times = (
                 "once"
                 if step.probe.needs == "nothing"
-                else f"{count(step.replicates, 'replicate')} on each GPU"
+                else f"{counted(step.replicates, 'replicate')} on each GPU"
             )
             what = ", ".join(
                 [f"{step.probe.name}: {times}", *(f"{key}={value}" for key, value in step.options.items())]

@@ -2,10 +2,23 @@
 
 import sys
 from collections.abc import Callable
+from typing import TYPE_CHECKING
 
 import typer
 
+from fleet.cli.progress import print_plan
 from fleet.text import printable
+
+if TYPE_CHECKING:
+    from fleet.records import Plan
+
+
+def confirm_restart(plan: "Plan") -> bool:
+    print_plan(plan, sys.stderr)
+    if not sys.stdin.isatty():
+        return False
+    print("Restart these hosts? [y/N] ", end="", file=sys.stderr, flush=True)
+    return sys.stdin.readline().strip().lower() in ("y", "yes")
 
 
 def confirm_keys() -> Callable[[list[tuple[str, str]]], bool] | None:

@@ -7,16 +7,16 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 import fleet
-from fleet.cli import campaigns
 from fleet.cli import options as shared
 from fleet.cli.output import Exit, print_json
-from fleet.cli.progress import Progress, count, live_progress
+from fleet.cli.progress import Progress, live_progress
+from fleet.cli.prompts import confirm_restart
 from fleet.locations import DEFAULT_DATASET
-from fleet.text import plain, printable
+from fleet.text import counted, plain, printable
 
 if TYPE_CHECKING:
     from fleet.campaign.events import Event, OnEvent
-    from fleet.campaign.schedules import Outcome, Schedule
+    from fleet.campaign.schedules.registry import Outcome, Schedule
 
 commands = typer.Typer()
 group = typer.Typer(help="Timed and repeated runs.", no_args_is_help=True)
@@ -63,14 +63,14 @@ def add(
         inventory=inventory,
         limit=limit,
         replicates=replicates,
-        options=campaigns._pairs(option),
+        options=shared.probe_options(option),
         dataset=dataset,
         ssh_config=ssh_config,
         accept_new=accept_new,
         ray_address=ray_address,
         allow_busy=allow_busy,
         yes=yes,
-        confirm_restart=campaigns._confirm_restart,
+        confirm_restart=confirm_restart,
         dry_run=dry_run,
     )
     if json:
@@ -135,7 +135,7 @@ def timer(
     ] = None,
 ) -> None:
     """Print a systemd service and timer, or a crontab line, that tick each minute."""
-    from fleet.campaign.schedule_timer import cron_line, systemd_units, write_units
+    from fleet.campaign.schedules.timer import cron_line, systemd_units, write_units
 
     if cron and write:
         raise fleet.InputError(
@@ -200,7 +200,7 @@ def _print_schedule(schedule: "Schedule") -> None:
 
 def _outcome_lines(outcome: "Outcome") -> list[str]:
     details = filter(None, [*outcome.mismatches, *outcome.failures, outcome.hook_error])
-    head = f"{outcome.status}: {outcome.run_id or 'no run'}, {count(outcome.succeeded, 'unit')} stored"
+    head = f"{outcome.status}: {outcome.run_id or 'no run'}, {counted(outcome.succeeded, 'unit')} stored"
     return [head, *(f"  {detail}" for detail in details)]
 
 

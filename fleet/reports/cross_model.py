@@ -4,10 +4,11 @@ from collections.abc import Iterator, Sequence
 from itertools import groupby
 
 from fleet.analysis.pooled import Pooled, told_apart
-from fleet.reports.document import Block, Finding, Note, Report, Section, Table, listed, number, tally
+from fleet.reports.document import Block, Finding, Note, Report, Section, Table, number, tally
 from fleet.reports.groups import channel_notes, family, model_title
 from fleet.reports.pooled import nothing_to_pool
 from fleet.reports.source import Source
+from fleet.text import listed
 
 TITLE = "Across models"
 PUBLISHED = Table(

@@ -1,8 +1,9 @@
 """The failures report: what could not be measured, and why."""
 
 from fleet.analysis.failures import lasting_failures
-from fleet.reports.document import Finding, Report, Section, Table, counted, listed
+from fleet.reports.document import Finding, Report, Section, Table
 from fleet.reports.source import Source
+from fleet.text import counted, listed
 
 TITLE = "Failures"
 COLUMNS = [

@@ -3,7 +3,8 @@
 from collections.abc import Iterator, Sequence
 
 from fleet.analysis.continuity import GpuCheck
-from fleet.reports.document import Finding, Note, Report, Section, Table, counted, moment, number
+from fleet.reports.document import Finding, Note, Report, Section, Table, moment, number
+from fleet.text import counted
 
 TITLE = "Do UUID and fingerprint agree?"
 RESTART_NAMES = {

@@ -4,7 +4,8 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from fleet.reports.document import Note, counted, listed
+from fleet.reports.document import Note
+from fleet.text import counted, listed
 
 HEADLINE_CHANNEL = "p3"
 

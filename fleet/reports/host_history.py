@@ -12,8 +12,9 @@ from fleet.analysis.host_history import (
     gpu_changes,
     shared_identifiers,
 )
-from fleet.reports.document import Finding, Report, Section, Table, listed
+from fleet.reports.document import Finding, Report, Section, Table
 from fleet.reports.source import Source
+from fleet.text import listed
 
 TITLE = "Hosts"
 _IDENTIFIERS = {"machine_id": "machine id", "dmi_uuid": "DMI UUID", "gpu_uuid": "GPU UUID"}

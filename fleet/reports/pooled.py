@@ -5,20 +5,10 @@ from itertools import groupby
 
 from fleet.analysis.pooled import Pooled, told_apart
 from fleet.reports.die_charts import die_charts
-from fleet.reports.document import (
-    Block,
-    Finding,
-    Note,
-    Report,
-    Section,
-    Table,
-    counted,
-    number,
-    percent,
-    tally,
-)
+from fleet.reports.document import Block, Finding, Note, Report, Section, Table, number, percent, tally
 from fleet.reports.groups import HEADLINE_CHANNEL, channel_notes, family, family_title
 from fleet.reports.source import Source
+from fleet.text import counted
 
 TITLE = "How well the dies are told apart"
 TERMS = Note(

@@ -2,8 +2,9 @@
 
 import pandas as pd
 
-from fleet.reports.document import Finding, Note, Report, Section, Table, counted, listed, moment
+from fleet.reports.document import Finding, Note, Report, Section, Table, moment
 from fleet.reports.source import REPLAYED, Source
+from fleet.text import counted, listed
 
 TITLE = "Where the data came from"
 LIMITS = (

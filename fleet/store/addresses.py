@@ -17,6 +17,11 @@ _URI = re.compile(
 _PUBLIC_OPTIONS = ("endpoint_override", "region", "scheme")
 
 
+def has_credentials(address: str | Path) -> bool:
+    uri = _URI.fullmatch(str(address))
+    return bool(uri and uri["credentials"])
+
+
 def open_storage(address: str | Path) -> Storage:
     if address == "":
         raise StoreError("bad-dataset", "The dataset's location is empty.", "Give a folder or a URI.")

@@ -10,6 +10,7 @@ from pathlib import Path
 
 from pyarrow import fs
 
+from fleet.files import sync_folder
 from fleet.store.storage import MAINTENANCE_LOCK, WRITE_LOCK, Storage, Writer
 
 
@@ -34,7 +35,7 @@ class LocalStorage(Storage):
             with self._locked(WRITE_LOCK, fcntl.LOCK_EX):
                 holds_only_old = set(target.parent.iterdir()) == {self._folder / path for path in old}
                 if holds_only_old and _exchange(self._folder / stage, target.parent):
-                    _sync(target.parent.parent)
+                    sync_folder(target.parent.parent)
                     return
             self._move(finished, new)
             for relative in old:
@@ -62,7 +63,7 @@ class LocalStorage(Storage):
         path = self._folder / target
         _make_folder(path.parent)
         (self._folder / source).replace(path)
-        _sync(path.parent)
+        sync_folder(path.parent)
 
     def _held(self, marker: str) -> AbstractContextManager[object]:
         held = ExitStack()
@@ -95,15 +96,7 @@ def _make_folder(folder: Path) -> None:
     if not folder.is_dir():
         _make_folder(folder.parent)
         folder.mkdir(exist_ok=True)
-        _sync(folder.parent)
-
-
-def _sync(folder: Path) -> None:
-    descriptor = os.open(folder, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)
+        sync_folder(folder.parent)
 
 
 def _exchange(first: Path, second: Path) -> bool:

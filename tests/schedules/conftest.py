@@ -4,7 +4,7 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from fleet.campaign import schedules
+from fleet.campaign.schedules import registry
 
 
 @pytest.fixture(autouse=True)
@@ -19,7 +19,7 @@ def folder(tmp_path, monkeypatch):
 @pytest.fixture
 def days_pass():
     def days_pass(name):
-        schedules.update(replace(schedules.look_up(name), due=datetime.now(UTC) - timedelta(days=9)))
+        registry.update(replace(registry.look_up(name), due=datetime.now(UTC) - timedelta(days=9)))
 
     return days_pass
 

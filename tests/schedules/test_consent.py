@@ -5,7 +5,7 @@ import pytest
 
 import fleet as library
 from fleet.api.scheduled_run import planned
-from fleet.campaign.schedule_consent import within_consent
+from fleet.campaign.schedules.consent import within_consent
 from fleet.records import RebootStep
 from fleet.store.dataset import Dataset
 from tests.rig.cluster import Cluster

@@ -9,8 +9,9 @@ from datetime import UTC, datetime
 import pytest
 
 import fleet as library
-from fleet.campaign import schedule_hook, schedules
-from fleet.campaign.schedules import Outcome
+from fleet.campaign.schedules import hook as schedule_hook
+from fleet.campaign.schedules import registry
+from fleet.campaign.schedules.registry import Outcome
 from fleet.locations import state_folder
 from fleet.store.dataset import Dataset
 from tests.rig.command import FLEET, fleet, fleet_json
@@ -139,7 +140,7 @@ def test_serve_picks_up_schedules_and_repeats_them(folder):
         fleet("schedule", "add", "config", "--at", "now", "--name", "once", "--dataset", "single")
         fleet("schedule", "add", "config", "--every", "1s", "--dataset", "repeated")
         wait_until(lambda: len(list(folder.glob("repeated/hosts/**/*.parquet"))) >= 2, 200)
-        wait_until(lambda: schedules.look_up("once").due is None, 200)
+        wait_until(lambda: registry.look_up("once").due is None, 200)
         server.terminate()
         assert server.wait() == 130
     assert len(Dataset(folder / "single").read("hosts")) == 1
@@ -194,6 +195,13 @@ def test_schedules_that_cannot_start_alert_and_do_not_stop_each_other(folder, al
     assert [alert["schedule"] for alert in alerts()] == ["b", "c"]
     fleet("schedule", "remove", "a")
     assert tick() == []
+
+
+def test_a_dataset_with_credentials_is_refused():
+    dataset = "s3://key:hunter2@bucket/x?endpoint_override=127.0.0.1:9&region=us-east-1"
+    said = fleet("schedule", "add", "config", "--every", "1h", "--dataset", dataset, status=2).stderr
+    assert "saves no credentials" in said and "hunter2" not in said
+    assert listed() == []
 
 
 def test_a_hook_that_hangs_is_stopped(folder, monkeypatch):

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from fleet.campaign.schedule_timing import Timing, read_timing
+from fleet.campaign.schedules.timing import Timing, read_timing
 from fleet.errors import InputError
 
 BERLIN = "Europe/Berlin"

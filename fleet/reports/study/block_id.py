@@ -3,9 +3,10 @@
 from collections.abc import Iterator, Sequence
 
 from fleet.analysis.study.block_id import Observed, observe_block_ids
-from fleet.reports.document import Finding, Note, Report, Section, Table, counted, listed
+from fleet.reports.document import Finding, Note, Report, Section, Table
 from fleet.reports.source import Source
 from fleet.reports.study.wording import not_run
+from fleet.text import counted, listed
 
 TITLE = "Block-ID integrity"
 PUBLISHED = (

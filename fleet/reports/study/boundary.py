@@ -4,20 +4,10 @@ from collections.abc import Iterator, Sequence
 
 from fleet.analysis.matching import SIGNIFICANT
 from fleet.analysis.study.boundary import Output, UnderLoad, compare_loads, compare_outputs
-from fleet.reports.document import (
-    Block,
-    Finding,
-    Note,
-    Report,
-    Section,
-    Table,
-    counted,
-    number,
-    percent,
-    tally,
-)
+from fleet.reports.document import Block, Finding, Note, Report, Section, Table, number, percent, tally
 from fleet.reports.source import Source
 from fleet.reports.study.wording import not_run
+from fleet.text import counted
 
 TITLE = "Where the leak ends"
 PUBLISHED_OUTPUTS = (

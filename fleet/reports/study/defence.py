@@ -7,10 +7,11 @@ import pandas as pd
 
 from fleet.analysis.study.defence import Cost, Leak, active_probe, costs, leaks
 from fleet.analysis.study.trials import ChannelTrial
-from fleet.reports.document import Finding, Note, Report, Section, Table, counted, number, percent, tally
+from fleet.reports.document import Finding, Note, Report, Section, Table, number, percent, tally
 from fleet.reports.groups import family
 from fleet.reports.source import Source
 from fleet.reports.study.wording import not_run, trial_finding
+from fleet.text import counted
 
 TITLE = "Deterministic mode as a defence"
 PUBLISHED_LEAK = (

@@ -4,10 +4,11 @@ from collections.abc import Iterator
 
 from fleet.analysis.measurements import group_measurements
 from fleet.analysis.study.forgery import Attempt, Forgery, score_forgeries
-from fleet.reports.document import Bars, Block, Finding, Note, Report, Section, Table, counted, number
+from fleet.reports.document import Bars, Block, Finding, Note, Report, Section, Table, number
 from fleet.reports.groups import model_title
 from fleet.reports.source import Source
 from fleet.reports.study.wording import not_run
+from fleet.text import counted
 
 TITLE = "Forgery by launch settings"
 THREAT_MODEL = (

@@ -4,21 +4,11 @@ from collections.abc import Iterator, Sequence
 from itertools import groupby
 
 from fleet.analysis.study.passive import Matching, Outcome, match_passive, outcome
-from fleet.reports.document import (
-    Block,
-    Finding,
-    Note,
-    Report,
-    Section,
-    Table,
-    counted,
-    number,
-    percent,
-    tally,
-)
+from fleet.reports.document import Block, Finding, Note, Report, Section, Table, number, percent, tally
 from fleet.reports.groups import family, model_title
 from fleet.reports.source import Source
 from fleet.reports.study.wording import not_run
+from fleet.text import counted
 
 TITLE = "The passive leak"
 PLACEMENTS = {"same-process": "same process", "unmoved": "fresh, unmoved", "moved": "fresh, moved"}

@@ -5,7 +5,8 @@ from typing import Any
 
 from fleet.analysis.matching import SIGNIFICANT
 from fleet.analysis.study.trials import ChannelTrial
-from fleet.reports.document import Finding, Report, counted, tally
+from fleet.reports.document import Finding, Report, tally
+from fleet.text import counted
 
 
 def not_run(title: str, job: str, **data: Any) -> Report:

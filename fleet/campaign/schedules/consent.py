@@ -4,12 +4,12 @@ import hashlib
 from dataclasses import replace
 from pathlib import Path
 
-from fleet.campaign.schedules import Order, Schedule
+from fleet.campaign.schedules.registry import Order, Schedule
 from fleet.errors import HostError
 from fleet.records import Host, Plan, RebootStep
 from fleet.text import to_json
-from fleet.transport.ssh_access import Access
-from fleet.transport.ssh_settings import settings_for
+from fleet.transport.ssh.access import Access
+from fleet.transport.ssh.settings import settings_for
 
 
 def to_be_restarted(plan: Plan) -> tuple[Host, ...]:

@@ -1,7 +1,6 @@
 """Schedules, saved one to a file in the controller's private state folder."""
 
 import fcntl
-import os
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -13,9 +12,9 @@ from pathlib import Path
 from pydantic import TypeAdapter
 
 from fleet.campaign.journal import saving_state
-from fleet.campaign.schedule_timing import Timing
-from fleet.campaign.state import _try_lock
+from fleet.campaign.schedules.timing import Timing
 from fleet.errors import InputError
+from fleet.files import try_lock, write_whole
 from fleet.locations import state_folder
 from fleet.planning.values import quoted, suggest
 from fleet.records import Host
@@ -134,7 +133,7 @@ def remove(name: str) -> None:
 def look_up(name: str) -> Schedule | None:
     with _editing(), _file(name, "lock").open("a") as lock:
         schedule = _read(name)
-        return schedule and replace(schedule, running=not _try_lock(lock.fileno(), fcntl.LOCK_SH))
+        return schedule and replace(schedule, running=not try_lock(lock, fcntl.LOCK_SH))
 
 
 @contextmanager
@@ -145,7 +144,7 @@ def claim(name: str) -> Iterator[Schedule | None]:
     with lock:
         # Under the editing lock, so that `look_up`'s instant with the lock is never taken for a run.
         with _editing():
-            schedule = _read(name) if _try_lock(lock.fileno(), fcntl.LOCK_EX) else None
+            schedule = _read(name) if try_lock(lock, fcntl.LOCK_EX) else None
         yield schedule
 
 
@@ -171,12 +170,4 @@ def _read(name: str) -> Schedule | None:
 
 
 def _write(schedule: Schedule) -> None:
-    draft = _file(schedule.name, "new")
-    with draft.open("w") as file:
-        file.write(to_json(schedule, indent=2))
-        file.flush()
-        os.fsync(file.fileno())
-    draft.replace(_file(schedule.name))
-    folder = os.open(draft.parent, os.O_RDONLY)
-    os.fsync(folder)
-    os.close(folder)
+    write_whole(_file(schedule.name), to_json(schedule, indent=2))
