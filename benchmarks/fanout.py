@@ -14,7 +14,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -31,6 +31,8 @@ from tests.rig.cluster import Cluster
 from tests.rig.sshd import Sshd, address
 
 SAMPLE_SECONDS = 0.25
+# What fleet picks. OpenSSH's own first choice is post-quantum, and would cost the other tools far more CPU.
+SAME_ALGORITHMS = "KexAlgorithms curve25519-sha256\nCiphers aes128-gcm@openssh.com"
 
 
 @contextmanager
@@ -42,7 +44,7 @@ def rounds(rivals: Path, fanout: int) -> Iterator[Callable[[int], Round]]:
     ):
         os.environ["XDG_STATE_HOME"] = name
         os.environ.pop("SSH_AUTH_SOCK", None)
-        sshd.configure_client(f"Port {sshd.port}\nConnectTimeout 120")
+        sshd.configure_client(f"Port {sshd.port}\nConnectTimeout 120\n{SAME_ALGORITHMS}")
         agent = Path(name, "agent.py")
         agent.write_text(standalone_script(request_for("config"), tools.MARKER))
 
@@ -60,6 +62,10 @@ def timed(tool: Callable[[Round], object], turn: Round) -> float:
     seconds = time.perf_counter() - began
     turn.verify()
     return seconds
+
+
+def spread(seconds: Sequence[float]) -> str:
+    return f"{statistics.median(seconds):.1f} ({min(seconds):.1f} to {max(seconds):.1f})"
 
 
 def library_call(turn: Round) -> None:
@@ -92,8 +98,7 @@ def compare(options: argparse.Namespace) -> None:
                     [timed(tool, fresh(count)) for tool in contenders.values()]
                     for _ in range(options.repeats)
                 ]
-                medians = (f"{statistics.median(times):.1f}" for times in zip(*laps, strict=True))
-                print(f"| {count} | " + " | ".join(medians) + " |", flush=True)
+                print(f"| {count} | " + " | ".join(map(spread, zip(*laps, strict=True))) + " |", flush=True)
 
 
 def scale(options: argparse.Namespace) -> None:
@@ -111,10 +116,9 @@ def scale(options: argparse.Namespace) -> None:
     with rounds(Path(sys.prefix), options.fanout) as fresh:
         for count in options.hosts:
             peaks.clear()
-            seconds = statistics.median(timed(watched, fresh(count)) for _ in range(options.repeats))
-            print(
-                f"| {count} | {seconds:.1f} | {1000 * seconds / count:.0f} | {max(peaks) >> 20} |", flush=True
-            )
+            seconds = [timed(watched, fresh(count)) for _ in range(options.repeats)]
+            each = 1000 * statistics.median(seconds) / count
+            print(f"| {count} | {spread(seconds)} | {each:.0f} | {max(peaks) >> 20} |", flush=True)
 
 
 def main() -> None:

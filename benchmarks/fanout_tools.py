@@ -129,7 +129,7 @@ def pyinfra(turn: Round) -> None:
 
 
 def ansible(turn: Round) -> None:
-    """At its quickest: pipelined, over one connection, with no facts and no search for an interpreter."""
+    """The `command` module, pipelined over one connection, with no facts and no search for an interpreter."""
     task = json.dumps({"cmd": "python3 -", "stdin": f"{{{{ lookup('file', '{turn.agent}') }}}}"})
     inventory = turn.write("hosts.ini", "\n".join(turn.hosts))
     turn.call(
