@@ -1,19 +1,12 @@
-"""Time and peak memory of `fleet report pooled`, the whole command, on synthetic dies.
-
-python benchmarks/analysis.py [--fingerprints 100000] [--repeats 3]
-"""
+"""Times the pooled report, and a query for one die, on synthetic dies: python -m benchmarks.analysis"""
 
 import argparse
 import json
 import os
-import statistics
-import subprocess
-import sys
-import tempfile
-import time
-from concurrent.futures import ProcessPoolExecutor
 from datetime import UTC, datetime
 from pathlib import Path
+
+from benchmarks.timing import made_elsewhere, timed
 
 VALUES = 4096
 EACH_DIE = 100
@@ -63,56 +56,29 @@ def write(folder: Path, repeats: list[int], widths: dict[str, int], epochs: int)
             Dataset(folder).append("fingerprints", table)
 
 
-def measure(folder: Path) -> tuple[float, float, dict]:
-    command = [sys.executable, "-m", "fleet", "report", "pooled", "--json", "--dataset", str(folder)]
-    with tempfile.TemporaryFile() as output:
-        start = time.perf_counter()
-        child = subprocess.Popen(command, stdout=output)
-        _, status, usage = os.wait4(child.pid, 0)
-        seconds = time.perf_counter() - start
-        child.returncode = os.waitstatus_to_exitcode(status)
-        if child.returncode:
-            sys.exit(f"The report failed with status {child.returncode}.")
-        output.seek(0)
-        return seconds, usage.ru_maxrss / 2**20, json.load(output)["groups"][-1]
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--fingerprints", type=int, default=100_000)
     parser.add_argument("--repeats", type=int, default=3)
     arguments = parser.parse_args()
     dies = arguments.fingerprints // EACH_DIE
-    cases = {
-        "19 dies, 112 measurements, 3 channels, 3 epochs": (
-            [6] * 17 + [5] * 2,
-            {"p1": 256, "p2": 84, "p3": VALUES},
-            3,
-        ),
-        **{
-            f"{count * EACH_DIE:,} fingerprints of {count:,} dies": ([EACH_DIE] * count, {"p3": VALUES}, 1)
-            for count in (dies // 10, dies)
-        },
+    study = [6] * 17 + [5] * 2, {"p1": 256, "p2": 84, "p3": VALUES}, 3
+    cases = {"19 dies, 112 measurements, 3 channels, 3 epochs": study} | {
+        f"{count * EACH_DIE:,} fingerprints of {count:,} dies": ([EACH_DIE] * count, {"p3": VALUES}, 1)
+        for count in (dies // 10, dies)
     }
     print(f"{len(os.sched_getaffinity(0))} cores, median of {arguments.repeats}\n")
-    print("| Data | Seconds | Peak GiB | Right |\n|---|---|---|---|")
-    medians = []
+    print("| Data | Report s | Report GiB | Right | Query s | Rows |\n|---|---|---|---|---|---|")
     for name, case in cases.items():
-        with tempfile.TemporaryDirectory() as folder:
-            # A child inherits its parent's peak memory, so the data is made elsewhere.
-            with ProcessPoolExecutor(1) as pool:
-                pool.submit(write, Path(folder), *case).result()
-            times, peaks, groups = zip(
-                *(measure(Path(folder)) for _ in range(arguments.repeats)), strict=True
+        with made_elsewhere(write, *case) as folder:
+            seconds, peak, output = timed(
+                arguments.repeats, "report", "pooled", "--json", "--dataset", folder
             )
-        seconds, peak = statistics.median(times), statistics.median(peaks)
-        medians.append((seconds, peak))
-        print(
-            f"| {name} | {seconds:.2f} | {peak:.2f} | {groups[0]['correct']}/{groups[0]['total']} |",
-            flush=True,
-        )
-    slower, larger = (full / tenth for tenth, full in zip(*medians[1:], strict=True))
-    print(f"\nTen times the data takes {slower:.1f} times as long and {larger:.1f} times the memory.")
+            group = json.loads(output)["groups"][-1]
+            one_die = f"SELECT * FROM fingerprints WHERE gpu_uuid = 'GPU-{len(case[0]) // 2:08x}'"
+            query_seconds, _, table = timed(arguments.repeats, "query", one_die, "--dataset", folder)
+        right, rows = f"{group['correct']}/{group['total']}", table.splitlines()[-1]
+        print(f"| {name} | {seconds:.2f} | {peak:.2f} | {right} | {query_seconds:.2f} | {rows} |", flush=True)
 
 
 if __name__ == "__main__":

@@ -1,19 +1,18 @@
 """Times `fleet census` on a stored run of synthetic GPUs, ten of which are a die seen twice."""
 
 import argparse
-import statistics
-import tempfile
-from concurrent.futures import ProcessPoolExecutor
+import json
 from datetime import UTC, datetime
+from pathlib import Path
 
-from benchmarks.timing import timed_json
+from benchmarks.timing import made_elsewhere, timed
 from fleet.store.dataset import Dataset
 from tests.rig.templates import synthetic
 
 PLANTED = 10
 
 
-def write(folder: str, count: int) -> None:
+def write(folder: Path, count: int) -> None:
     gpus = [
         *map(synthetic, range(count - PLANTED)),
         *(synthetic(die, uuid=f"GPU-copy-{die}", take=1) for die in range(PLANTED)),
@@ -44,20 +43,15 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--gpus", type=int, default=10_000)
     count = parser.parse_args().gpus
-    with tempfile.TemporaryDirectory() as folder:
-        # A child inherits its parent's peak memory, so the data is made elsewhere.
-        with ProcessPoolExecutor(1) as pool:
-            pool.submit(write, folder, count).result()
-        runs = [
-            timed_json("census", "--run", "latest", "--dataset", folder, statuses=(1, 4)) for _ in range(3)
-        ]
-    seconds, peaks, (census, *_) = zip(*runs, strict=True)
+    with made_elsewhere(write, count) as folder:
+        seconds, peak, output = timed(3, "census", "--run", "latest", "--json", "--dataset", folder, status=4)
+    census = json.loads(output)
     ranks = [
         rank
         for rank, link in enumerate(census["suspects"], 1)
         if link["first"]["gpu_uuid"].replace("copy-", "") == link["second"]["gpu_uuid"].replace("copy-", "")
     ]
-    print(f"{count:,} GPUs: {statistics.median(seconds):.1f} s, {max(peaks):.2f} GiB (median of three)")
+    print(f"{count:,} GPUs: {seconds:.1f} s, {peak:.2f} GiB (median of three)")
     print(f"{census['suspect_pairs']:,} suspect pairs; the {PLANTED} planted ones rank {ranks}")
 
 
