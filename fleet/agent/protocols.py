@@ -19,6 +19,8 @@ ATOMICS_PER_LAP = 64
 LATENCY = Laps("latency", threads=1, launches=2, before=32, counted=256, after=48, scratch_words=1 << 20)
 SAG = Laps("sag", threads=512, launches=128, before=10, counted=64, after=10)
 
+# As many as fit in one record, under both protocols and both conditions.
+MOST_EPOCHS = 16
 SETTLE_SECONDS = 2.0
 STEADY_SECONDS = 0.4
 

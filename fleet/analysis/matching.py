@@ -59,8 +59,12 @@ class Matches:
         return int(self.scored.sum())
 
     @property
+    def right(self) -> np.ndarray:
+        return self.truth == self.nearest
+
+    @property
     def correct(self) -> int:
-        return int((self.truth == self.nearest).sum())
+        return int(self.right.sum())
 
     @property
     def margin(self) -> float | None:
@@ -69,7 +73,7 @@ class Matches:
 
     @property
     def confusions(self) -> list[Confusion]:
-        wrong = self.scored & (self.truth != self.nearest)
+        wrong = self.scored & ~self.right
         counts = Counter(zip(self.truth[wrong], self.nearest[wrong], strict=True))
         return [Confusion(truth, nearest, count) for (truth, nearest), count in counts.most_common()]
 
@@ -116,12 +120,12 @@ def why_not_matchable(vectors: np.ndarray, labels: np.ndarray) -> str | None:
     return None
 
 
-def leave_one_out(vectors: np.ndarray, labels: np.ndarray) -> Matches:
-    """Each measurement against the centroids of all the others. Exact at any size."""
+def leave_one_out(vectors: np.ndarray, labels: np.ndarray, only: np.ndarray | slice = slice(None)) -> Matches:
+    """Each measurement, or `only` some, against the centroids of all the others. Exact at any size."""
     counts = np.array([len(rows) for rows in members_of(labels).values()])
     # Taking one of n measurements out of their mean moves the mean away from it by n / (n - 1).
     stretch = np.where(counts > 1, counts / np.maximum(counts - 1, 1), np.nan)
-    return _nearest(*centroids(vectors, labels), stretch, vectors, labels)
+    return _nearest(*centroids(vectors, labels), stretch, vectors[only], labels[only])
 
 
 def match(

@@ -9,6 +9,7 @@ from fleet.analysis.matching import (
     PAIR_LIMIT,
     SIGNIFICANT,
     Confusion,
+    Matches,
     leave_one_out,
     permutation_test,
     separation,
@@ -110,7 +111,7 @@ def pool(group: Measurements) -> Pooled:
         sampled=sampled,
         reason=reason,
     )
-    checks = [_within_driver(group, driver, result) for driver in result.drivers]
+    checks = [_within_driver(group, driver, result, matches) for driver in result.drivers]
     if all(check.total is None for check in checks):
         notes.append("No two dies could be compared on one driver, so the driver may be what differs.")
     return replace(result, same_driver=checks, notes=notes)
@@ -122,13 +123,19 @@ def told_apart(results: Sequence[Pooled]) -> bool:
     return any(p_value * len(p_values) <= SIGNIFICANT for p_value in p_values)
 
 
-def _within_driver(group: Measurements, driver: str, whole: Pooled) -> DriverCheck:
-    part = group.where(group.about["driver"].isin([driver]))
+def _within_driver(group: Measurements, driver: str, whole: Pooled, overall: Matches) -> DriverCheck:
+    inside = group.about["driver"].isin([driver]).to_numpy()
+    part = group.where(inside)
     if part is group:
         figures = whole.correct, whole.total, whole.separation, whole.pairwise_separation
         return DriverCheck(driver, whole.chips, *figures, whole.reason)
     chips = len(set(part.labels))
     if reason := why_not_matchable(part.vectors, part.labels):
         return DriverCheck(driver, chips, reason=reason)
-    matches, apart = leave_one_out(part.vectors, part.labels), separation(part.vectors, part.labels)
-    return DriverCheck(driver, chips, matches.correct, matches.total, apart.centroid, apart.pairwise)
+    # Unless a die also ran on another driver, the centroids stay: right among all is right among fewer.
+    unmoved = set(part.labels).isdisjoint(group.labels[~inside])
+    known = overall.right[inside] & unmoved
+    rest = leave_one_out(part.vectors, part.labels, ~known if known.any() else slice(None))
+    correct, total = rest.correct + int(known.sum()), rest.total + int(known.sum())
+    apart = separation(part.vectors, part.labels)
+    return DriverCheck(driver, chips, correct, total, apart.centroid, apart.pairwise)

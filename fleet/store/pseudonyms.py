@@ -74,7 +74,8 @@ RULES: dict[str, Rule] = {
     "label": hashed("label"),
     "die_id": hashed("die"),
     "machine_id": hashed("machine"),
-    "dmi_uuid": hashed("dmi"),
+    # Hashed, the placeholder would look like an identifier that hosts share.
+    "dmi_uuid": lambda key, text: text if text == "unknown" else hashed("dmi")(key, text),
     "job": _kept_if_built_in("job"),
     "probe": _kept_if_built_in("probe"),
     "custom.protocol": hashed("protocol"),

@@ -59,6 +59,7 @@ def test_a_mig_slice_is_recorded_as_a_slice_with_its_parent(tmp_path):
     ("fault", "code"),
     [
         ({"lost": True}, "gpu-lost"),
+        ({"lost": "hangs"}, "gpu-lost"),
         ({"crashes": True}, "probe-crashed"),
         ({"busy": True}, "gpu-busy"),
         ({"busy": "elsewhere"}, "gpu-busy"),

@@ -68,6 +68,15 @@ def test_a_load_stops_at_the_temperature_limit(tmp_path):
     assert hot[0]["load_peak_temperature_c"] == 85
 
 
+@pytest.mark.parametrize(
+    ("probe", "option"), [("active", {"epochs": 0}), ("stressed", {"max_temperature_c": 185})]
+)
+def test_an_option_out_of_range_is_named(tmp_path, probe, option):
+    _, (failure,) = run_step(fake_gpus(tmp_path), probe, options=option)
+    assert failure.code == "bad-option"
+    assert next(iter(option)) in failure.message
+
+
 def test_no_load_runs_without_a_thermometer(tmp_path):
     env = fake_gpus(tmp_path, [{"die": 1, "unreadable": ["nvmlDeviceGetTemperature"]}])
     assert [failure.code for failure in run_step(env, "stressed")[1]] == ["no-temperature"]

@@ -79,6 +79,19 @@ def test_the_same_driver_check_exposes_a_driver_that_poses_as_a_die(tmp_path):
     assert all(check["pairwise_separation"] == pytest.approx(1, abs=0.05) for check in group["same_driver"])
 
 
+@pytest.mark.parametrize("one_die_changes_driver", [False, True])
+def test_each_drivers_figures_are_those_of_its_rows_alone(tmp_path, one_die_changes_driver):
+    rows = [row for die in range(10) for row in visit(die, driver=f"v{die % 2}", noise=4)]
+    rows += visit(0, day=1, driver="v1", noise=4) * one_die_changes_driver
+    together = p3(store(tmp_path / "all", rows))
+    assert 0 < together["correct"] < together["total"]
+    for check in together["same_driver"]:
+        alone = p3(
+            store(tmp_path / check["driver"], [row for row in rows if row["driver"] == check["driver"]])
+        )
+        assert (check["correct"], check["total"]) == (alone["correct"], alone["total"])
+
+
 def test_dies_on_a_driver_each_cannot_rule_the_driver_out(tmp_path):
     group = p3(store(tmp_path, visit(1, driver="a") + visit(2, driver="b")))
     assert "the driver may be what differs" in group["notes"][0]
@@ -170,12 +183,33 @@ def three_days(tmp_path_factory):
         ({"until": "2026-03-02T12:30+01:00"}, [2]),
         ({"since": datetime(2026, 3, 3, tzinfo=UTC)}, [4, 2]),
         ({"protocol": "other"}, []),
+        ({"protocol": "published"}, [4, 5, 2]),
+        ({"host": "nowhere"}, []),
     ],
 )
 def test_filters(three_days, filters, chips):
     report = document(three_days, channel="p2", **filters)
     assert [group["chips"] for group in report["groups"]] == chips
     assert ("no data" in topics(report)) == (not chips)
+    assert report["reason"] == (None if chips else "The filters leave no rows.")
+
+
+@pytest.mark.parametrize("filters", [{}, {"model": "test"}])
+def test_a_page_for_some_hosts_names_no_other(tmp_path, filters):
+    rows = [*visits(range(4)), *visits(range(4), day=1)]
+    data = store(tmp_path / "data", rows, units=[failure("host3")])
+    report = document(data, "all", host=["host0", "host1"], html=tmp_path / "page.html", **filters)
+    assert report["census"]["gpus"] == 2
+    for text in (str(report), (tmp_path / "page.html").read_text()):
+        assert [name for name in ("host1", "host3", uuid(3)) if name in text] == ["host1"]
+
+
+def test_the_terminal_shows_only_the_findings_of_all_kinds(tmp_path):
+    store(tmp_path, [*visits(range(30)), *visits(range(30), day=1)])
+    said = command.fleet("report", "all", "--dataset", tmp_path)
+    assert "TOLD APART" in said.stdout
+    assert len(said.stdout.splitlines()) < 15
+    assert "--html" in said.stderr
 
 
 def test_a_duration_counts_back_from_now(tmp_path):

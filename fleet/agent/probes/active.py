@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from .. import protocols
+from ..limits import require
 
 TABLE = "fingerprints"
 NEEDS = "cupy"
@@ -13,4 +14,5 @@ CHOICES = {"protocol": ["tuned", "published", "both"]}
 
 
 def measure(options: dict, gpu: Any) -> list[dict]:
+    require(options, epochs=(1, protocols.MOST_EPOCHS))
     return protocols.measure(gpu, options["protocol"], options["epochs"])

@@ -10,7 +10,7 @@ import numpy as np
 
 from .. import protocols
 from ..launching import kernel, synchronise
-from ..limits import too_hot
+from ..limits import require, too_hot
 
 TABLE = "fingerprints"
 NEEDS = "cupy"
@@ -29,6 +29,7 @@ _SAMPLE_SECONDS = 0.1
 
 
 def measure(options: dict, gpu: Any) -> list[dict]:
+    require(options, epochs=(1, protocols.MOST_EPOCHS), load_seconds=(0, 86400), max_temperature_c=(0, 95))
     cold = protocols.measure(gpu, options["protocol"], options["epochs"])
     load = _load(gpu, options["load_seconds"], options["max_temperature_c"])
     hot = protocols.measure(gpu, options["protocol"], options["epochs"])
