@@ -40,7 +40,7 @@ def export_dies(
     """Write these dies, or all, to a file that someone else can check GPUs against. Returns their labels."""
     from fleet.store.enrolment_file import write_enrolments
 
-    enrolled = require_some(stored_dies(Dataset(dataset)))
+    enrolled = required_dies(Dataset(dataset))
     chosen = named(enrolled, names) if names else enrolled
     write_enrolments(Path(file), [to_row(die) for die in chosen])
     return list(dict.fromkeys(die.label for die in chosen))
@@ -69,11 +69,10 @@ def dies_in_file(path: Path) -> list[Die]:
     return found
 
 
-def require_some(enrolled: list[Die]) -> list[Die]:
-    if not enrolled:
-        raise InputError(
-            "not-enrolled", "No die is enrolled.", "Run `fleet enroll` first, or give --enrolment FILE."
-        )
+def required_dies(store: Dataset) -> list[Die]:
+    if not (enrolled := stored_dies(store)):
+        hint = "Run `fleet enroll` first, or name the --dataset where you did."
+        raise InputError("not-enrolled", f"No die is enrolled in {store.location}.", hint)
     return enrolled
 
 

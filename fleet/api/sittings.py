@@ -12,7 +12,8 @@ from fleet.analysis.verdicts.templates import COLUMNS, Template, templates
 from fleet.analysis.verdicts.verification import REPEATS
 from fleet.api import campaigns
 from fleet.campaign.events import OnEvent
-from fleet.campaign.summary import FoldedFailure
+from fleet.campaign.ledger import Ledger
+from fleet.campaign.summary import FoldedFailure, fold
 from fleet.errors import InputError
 from fleet.store.dataset import Dataset
 from fleet.transport.connect import ConfirmKeys
@@ -53,6 +54,12 @@ class Sittings:
         doubtful_hosts: Callable[[Outcome], Collection[str | None]] = lambda _: (),
     ) -> Outcome:
         """Judges once, and if that leaves hosts in doubt, measures those again and judges it all."""
+        reachable = not self.stored_runs or self.hosts or self.reach.get("inventory")
+        if self.reach.get("limit") and not reachable:
+            hint = "Leave it out: --run judges all the run's hosts."
+            raise InputError(
+                "bad-option", "--limit chooses among the hosts to measure, and none is given.", hint
+            )
         if self.stored_runs:
             self.run_ids += self.store.named_runs(self.stored_runs) or []
         else:
@@ -66,13 +73,28 @@ class Sittings:
         self.replayed = set(rows["source"]) == {"replayed"}
         rows = rows[(rows["source"] == "replayed") == self.replayed]
         outcome = judge(templates(rows))
-        reachable = not self.stored_runs or self.hosts or self.reach.get("inventory")
+        if self.stored_runs:
+            self.failures += self._stored_failures(rows)
         if reachable and (doubted := doubtful_hosts(outcome)) and self._measure(REPEATS, doubted):
             more = read_fingerprints(self.store, self.run_ids[-1:])
             # They lengthen the sitting before them.
             more = more.assign(run_id=self.run_ids[-2], unit_id="again-" + more["unit_id"])
             outcome = judge(templates(pd.concat([rows, more])))
         return outcome
+
+    def _stored_failures(self, rows: pd.DataFrame) -> tuple[FoldedFailure, ...]:
+        """Those that left a host or a GPU with no fingerprint."""
+        measured = {
+            *zip(rows["host"], rows["gpu_uuid"], strict=True),
+            *((host, None) for host in rows["host"]),
+        }
+        return fold(
+            failure
+            for run_id in self.run_ids
+            for account in Ledger.read(self.store, run_id).accounts.values()
+            for failure in account.failed.values()
+            if (failure.host, failure.gpu) not in measured
+        )
 
     def _measure(self, replicates: int, only: Collection[str | None] | None) -> bool:
         reach: dict[str, Any] = dict(self.reach)

@@ -14,21 +14,18 @@ from fleet.analysis.verdicts.calibration import Calibration
 from fleet.analysis.verdicts.census import Census, take_census
 from fleet.analysis.verdicts.identification import Check, Die
 from fleet.analysis.verdicts.matchers import PER_SM
-from fleet.analysis.verdicts.templates import Template, templates
+from fleet.analysis.verdicts.templates import Template
 from fleet.analysis.verdicts.trials import ENROLMENT_PROCESSES
 from fleet.api.calibrations import known_calibrations
-from fleet.api.dies import dies_in_file, named, require_some, store_dies, stored_dies
-from fleet.api.sittings import Reach, Sittings, read_fingerprints
+from fleet.api.dies import dies_in_file, named, required_dies, store_dies, stored_dies
+from fleet.api.sittings import Reach, Sittings
 from fleet.campaign.summary import FoldedFailure
 from fleet.errors import InputError
 from fleet.locations import DEFAULT_DATASET
-from fleet.reports.census import census_findings
 from fleet.store.dataset import Dataset
 from fleet.text import plain
 
 Runs = str | Sequence[str] | None
-# How far back a scheduled run looks for a host's earlier dies.
-EARLIER_RUNS = 5
 
 
 @dataclass(frozen=True)
@@ -42,6 +39,16 @@ class Enrolled:
     label: str | None = None
     watch: bool = False
     note: str | None = None
+
+
+@dataclass(frozen=True)
+class Missing:
+    """An enrolled die that its host no longer shows."""
+
+    host: str | None
+    gpu_uuid: str
+    die_id: str
+    label: str
 
 
 @dataclass(frozen=True)
@@ -63,10 +70,11 @@ class Enrolments(Answer):
 
 @dataclass(frozen=True)
 class Checks(Answer):
-    """`verdict` is "different" if any check is, "same" if all are and nothing failed, else "inconclusive"."""
+    """`verdict` is "different" if any check is, "same" if all are and none lacks, else "inconclusive"."""
 
     verdict: str
     checks: list[Check]
+    missing: list[Missing]
 
     def frame(self) -> pd.DataFrame:
         return pd.DataFrame(plain(self.checks))
@@ -98,14 +106,21 @@ def enroll(
             *(t for t in earlier if t.sitting == template.sitting),
             template,
         ]
-    by_uuid = defaultdict(list)
+    uuids = {uuid for _, uuid in gpus}
+    by_id, by_uuid, unclaimed = defaultdict(list), defaultdict(list), defaultdict(list)
     for die in enrolled:
+        by_id[die.die_id].append(die.template)
         by_uuid[die.template.gpu_uuid].append(die)
+        if die.template.host and die.template.gpu_uuid not in uuids:
+            unclaimed[die.template.host].append(die)
     labels = {die.label: die.die_id for die in enrolled}
     outcomes, added = [], []
-    for number, gpu in enumerate(gpus.values(), 1):
+    # In a fixed order, so that a die keeps its number.
+    for number, (host, uuid) in enumerate(sorted(gpus, key=lambda gpu: (gpu[0] or "", gpu[1])), 1):
+        gpu = gpus[host, uuid]
         wanted = label and (label if len(gpus) == 1 else f"{label}-{number}")
-        outcome = _enrolment(gpu, by_uuid[gpu[0].gpu_uuid], calibrations, wanted, watch)
+        outcome = _enrolment(gpu, by_uuid[uuid] or unclaimed[host], calibrations, wanted, watch)
+        unclaimed[host] = [die for die in unclaimed[host] if die.die_id != outcome.die_id]
         if outcome.die_id and outcome.label:
             if labels.setdefault(outcome.label, outcome.die_id) != outcome.die_id:
                 raise InputError(
@@ -114,7 +129,7 @@ def enroll(
                     f"Choose another: fleet enroll --run {sittings.run_ids[-1]} --label NAME",
                 )
             # Its templates of other protocols take the new label and watch too.
-            older = [die.template for die in by_uuid[outcome.gpu_uuid] if die.die_id == outcome.die_id]
+            older = [replace(each, gpu_uuid=uuid) for each in by_id[outcome.die_id]]
             current = {each.kind.protocol: each for each in [*older, *gpu] if not each.impairment}
             added += [Die(outcome.die_id, outcome.label, outcome.watch, each) for each in current.values()]
         outcomes.append(outcome)
@@ -124,7 +139,7 @@ def enroll(
 
 def _enrolment(
     gpu: list[Template],
-    claimants: list[Die],
+    candidates: list[Die],
     calibrations: Sequence[Calibration],
     label: str | None,
     watch: bool,
@@ -133,17 +148,20 @@ def _enrolment(
     outcome = Enrolled(first.host, first.gpu_uuid, first.kind.model)
     if all(template.impairment for template in gpu):
         return replace(outcome, note=f"Not enrolled: it {first.impairment}.")
-    check = identification.identify(gpu, claimants, calibrations)[0] if claimants else None
+    check = identification.identify(gpu, candidates, calibrations)[0] if candidates else None
+    claimed = any(die.template.gpu_uuid == first.gpu_uuid for die in candidates)
     if check and check.verdict == "same":
         return replace(
             outcome,
             die_id=check.die_id,
             label=label or check.label,
             watch=watch or check.watch,
-            note="Refreshed.",
+            note="Refreshed." if claimed else "Refreshed, under a new UUID.",
         )
     die_id = "die-" + secrets.token_hex(6)
-    note = f"Its verdict against {check.label}, of the same UUID, is {check.verdict}." if check else None
+    note = None
+    if check and claimed:
+        note = f"Its verdict against {check.label}, of the same UUID, is {check.verdict}."
     return replace(outcome, die_id=die_id, label=label or die_id, watch=watch, note=note)
 
 
@@ -159,19 +177,27 @@ def verify(
     """Is each GPU the die that was enrolled? With `die` (a label, id or UUID): is that die among them?"""
     store = Dataset(dataset)
     enrolled, calibrations = _gallery(store, enrolment), known_calibrations(store)
+    _refuse_dies_as_hosts(hosts, enrolled)
     enrolled = named(enrolled, die) if die else enrolled
 
-    def judge(seen: list[Template]) -> list[Check]:
+    def judge(seen: list[Template]) -> tuple[list[Check], list[Die]]:
         if die and seen:
-            return [identification.find(seen, enrolled, calibrations)]
-        return identification.verify(seen, enrolled, calibrations)
+            return [identification.find(seen, enrolled, calibrations)], []
+        checks = identification.verify(seen, enrolled, calibrations)
+        return checks, identification.missing(seen, enrolled, checks)
 
     sittings = Sittings(store, run, hosts, reach, _protocol(enrolled))
-    checks = sittings.judged(1, judge, _doubtful)
+    checks, absent = sittings.judged(1, judge, lambda outcome: _doubtful(outcome[0]))
     if die and sittings.failures and checks and checks[0].verdict == "different":
         notes = (*checks[0].notes, "Some GPUs could not be measured, and the die may be one of them.")
         checks = [replace(checks[0], verdict="inconclusive", notes=notes)]
-    return _checks(sittings, checks)
+    failed = {gpu for failure in sittings.failures for gpu in failure.gpus}
+    missing = [
+        Missing(each.template.host, each.template.gpu_uuid, each.die_id, each.label)
+        for each in absent
+        if each.template.gpu_uuid not in failed
+    ]
+    return _checks(sittings, checks, missing)
 
 
 def identify(
@@ -187,7 +213,7 @@ def identify(
     enrolled, calibrations = _gallery(store, enrolment), known_calibrations(store)
     sittings = Sittings(store, run, hosts, reach, _protocol(enrolled))
     checks = sittings.judged(1, lambda seen: identification.identify(seen, enrolled, calibrations), _doubtful)
-    return _checks(sittings, checks)
+    return _checks(sittings, checks, [])
 
 
 def census(
@@ -215,39 +241,17 @@ def census(
     return Counted(sittings.run_ids, sittings.failures, sittings.replayed, found)
 
 
-def mismatches(run_id: str, dataset: str | Path) -> list[str]:
-    """A run's swapped, duplicated and watch-listed dies, in plain words."""
-    store = Dataset(dataset)
-    enrolled, calibrations = stored_dies(store), known_calibrations(store)
-    seen = templates(read_fingerprints(store, [run_id]))
-    last_boot = {template.host: template.boot for template in seen}
-    now = [template for template in seen if template.boot == last_boot[template.host]]
-    hosts = list(last_boot)
-    runs = sorted(
-        run for run in set(store.read("fingerprints", ["run_id"], host=hosts)["run_id"]) if run < run_id
-    )
-    before = templates(read_fingerprints(store, runs[-EARLIER_RUNS:], host=hosts))
-    before += [template for template in seen if template.boot != last_boot[template.host]]
-    earlier = {
-        (each.run_id, each.host, each.gpu_uuid, each.kind): Die(
-            each.gpu_uuid, f"{each.gpu_uuid} in {each.run_id}", False, each
-        )
-        for each in before
-        if not each.impairment
-    }
-    # Against both: an enrolment catches slow drift, and the last run a die that was never enrolled.
-    swapped = {
-        (check.host, check.gpu_uuid): f"{check.gpu_uuid} on {check.host} is another die than {check.label}."
-        for known in (list(earlier.values()), enrolled)
-        for check in identification.verify(now, known, calibrations, only_claimed=True)
-        if check.verdict == "different"
-    }
-    findings = census_findings(take_census(now, enrolled, calibrations))
-    return [*swapped.values(), *(finding.text for finding in findings if finding.level == "alert")]
-
-
 def _gallery(store: Dataset, enrolment: str | Path | None) -> list[Die]:
-    return dies_in_file(Path(enrolment)) if enrolment else require_some(stored_dies(store))
+    return dies_in_file(Path(enrolment)) if enrolment else required_dies(store)
+
+
+def _refuse_dies_as_hosts(hosts: Sequence[str], enrolled: Sequence[Die]) -> None:
+    names = {name for die in enrolled for name in (die.label, die.die_id, die.template.gpu_uuid)}
+    # An enrolment file names no hosts, so there a label may well be one.
+    known = {die.template.host or die.label for die in enrolled}
+    for name in names.intersection(hosts) - known:
+        hint = f"Write --die {name}, or {name}={name} for a host of that name."
+        raise InputError("die-as-host", f"{name!r} is an enrolled die, but arguments are hosts.", hint)
 
 
 def _protocol(enrolled: Sequence[Die]) -> str:
@@ -262,8 +266,8 @@ def _doubtful(checks: Sequence[Check]) -> set[str | None]:
     return {check.host for check in checks if check.verdict == "inconclusive"}
 
 
-def _checks(sittings: Sittings, checks: list[Check]) -> Checks:
+def _checks(sittings: Sittings, checks: list[Check], missing: list[Missing]) -> Checks:
     answers = {check.verdict for check in checks}
-    settled = answers == {"same"} and not sittings.failures
+    settled = answers == {"same"} and not sittings.failures and not missing
     verdict = "different" if "different" in answers else "same" if settled else "inconclusive"
-    return Checks(sittings.run_ids, sittings.failures, sittings.replayed, verdict, checks)
+    return Checks(sittings.run_ids, sittings.failures, sittings.replayed, verdict, checks, missing)

@@ -73,12 +73,13 @@ def verdict_command(ask: Callable[..., Outcome]) -> Callable[..., None]:
 
 
 def _print(answer: "Answer", report: "Report") -> None:
-    from fleet.reports.document import Finding
+    from fleet.reports.document import Finding, by_urgency
     from fleet.reports.terminal import print_report
 
     replay = [Finding("warning", "replay", "These fingerprints were replayed from recordings, not measured.")]
     failed = [Finding("warning", "failed", failure_line(failure)) for failure in answer.failures]
-    print_report(replace(report, findings=[*replay * answer.replayed, *report.findings, *failed]))
+    findings = by_urgency([*report.findings, *failed])
+    print_report(replace(report, findings=[*replay * answer.replayed, *findings]))
 
 
 @verdict_command
@@ -109,7 +110,7 @@ def verify(
     from fleet.reports.verdicts import checks_report
 
     answer = fleet.verify(die=die, enrolment=enrolment, **gpus)
-    return answer, checks_report(f"Verdict: {answer.verdict}", answer.checks), _STATUS[answer.verdict]
+    return answer, checks_report(f"Verdict: {answer.verdict}", answer), _STATUS[answer.verdict]
 
 
 @verdict_command
@@ -118,7 +119,7 @@ def identify(enrolment: Enrolment = None, **gpus: Any) -> Outcome:
     from fleet.reports.verdicts import checks_report
 
     answer = fleet.identify(enrolment=enrolment, **gpus)
-    return answer, checks_report("Identification", answer.checks), _STATUS[answer.verdict]
+    return answer, checks_report("Identification", answer), _STATUS[answer.verdict]
 
 
 @verdict_command
@@ -155,23 +156,14 @@ _DIES = "Labels, ids or UUIDs."
 @dies.command("list")
 def list_dies(dataset: shared.Dataset = DEFAULT_DATASET, json: shared.Json = False) -> None:
     """Show the enrolled dies."""
+    from fleet.reports.terminal import print_report
+    from fleet.reports.verdicts import dies_report
+
     rows = fleet.dies(dataset=dataset)
     if json:
         print_json({"dies": rows.to_dict("records")})
-        return
-    for die in rows.itertuples():
-        fields = [
-            die.label,
-            die.die_id,
-            die.model,
-            die.protocol,
-            die.host,
-            die.gpu_uuid,
-            "watched" * die.watch,
-        ]
-        print(printable("  ".join(map(str, fields)).rstrip()))
-    if rows.empty:
-        print("No die is enrolled.")
+    else:
+        print_report(dies_report(rows), most_rows=len(rows))
 
 
 @dies.command("export")

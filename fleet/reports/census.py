@@ -1,13 +1,17 @@
 """The census report: how many dies stand behind the GPUs, as each host last showed them."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 
+from fleet.analysis.verdicts.calibration import vouches_for
 from fleet.analysis.verdicts.census import Census, Gpu, Population, take_census
+from fleet.analysis.verdicts.identification import Check
 from fleet.analysis.verdicts.matchers import VERDICT_CHANNELS
 from fleet.analysis.verdicts.templates import COLUMNS, templates
-from fleet.reports.document import Block, Finding, Note, Report, Section, Table, counted, listed, number
-from fleet.reports.evidence import basis
+from fleet.reports.document import Block, Finding, Note, Report, Section, Table, number
+from fleet.reports.evidence import basis, scored
 from fleet.reports.source import Source
+from fleet.text import counted, listed
 
 TITLE = "Census"
 
@@ -51,24 +55,35 @@ def census_findings(census: Census) -> list[Finding]:
         )
     for check in census.watched:
         sure = check.verdict == "same"
-        text = (
-            f"{check.gpu_uuid} on {check.host} {'is' if sure else 'may be'} the watched die {check.label} "
-            f"(score {number(check.score)}, threshold {number(check.threshold)})."
-        )
-        findings.append(Finding("alert" if sure else "warning", "watched", " ".join([text, *check.notes])))
+        text = f"{_name(check)} {'matches' if sure else 'may be'} the watched die {check.label}"
+        text += "." if check.score is None else f" ({scored(check)})."
+        notes = list(check.notes)
+        if sure and check.evidence and not vouches_for(check.evidence, census.gpus):
+            notes.append(
+                f"Among {census.gpus:,} GPUs that can be chance: check it by other means before acting."
+            )
+        findings.append(Finding("alert" if sure else "warning", "watched", " ".join([text, *notes])))
     if census.suspects:
         pairs = counted(census.suspect_pairs, "pair")
-        text = f"{pairs} of GPUs may be one die. `fleet census` on their hosts measures them again."
+        link = census.suspects[0]
+        text = (
+            f"{pairs} of GPUs may be one die. The likeliest is {_name(link.first)} with {_name(link.second)} "
+            f"(score {link.score:.2f}). To settle it, keep one busy and see whether the other is too."
+        )
         findings.append(Finding("warning", "suspect", text))
+    unjudged = defaultdict(list)
+    for left_out in census.unjudged:
+        unjudged[left_out.reason].append(_name(left_out.gpu))
     findings += [
-        Finding("warning", "not judged", f"{_name(each.gpu)}: {each.reason}") for each in census.unjudged
+        Finding("warning", "not judged", f"{listed(gpus, most=3)}: {reason}")
+        for reason, gpus in unjudged.items()
     ]
     return findings
 
 
 def _method(population: Population) -> list[str]:
     made = f"{population.model}: {counted(population.comparisons, 'comparison')}."
-    if population.expected_false_links is not None:
+    if population.comparisons and population.expected_false_links is not None:
         expected, most = map(_figure, (population.expected_false_links, population.most_false_links))
         made += f" Expect {expected} false links, and at most {most}."
     if not population.vouched:
@@ -80,7 +95,7 @@ def _figure(links: float | None) -> str:
     return f"{links:,.0f}" if links and links >= 10 else number(links)
 
 
-def _name(gpu: Gpu) -> str:
+def _name(gpu: Gpu | Check) -> str:
     return f"{gpu.gpu_uuid} on {gpu.host}" if gpu.host else gpu.gpu_uuid
 
 

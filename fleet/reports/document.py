@@ -133,6 +133,10 @@ class Report:
         return pd.DataFrame(plain(self.data[key]))
 
 
+def by_urgency(findings: Sequence[Finding]) -> list[Finding]:
+    return sorted(findings, key=lambda finding: ("alert", "warning", "info").index(finding.level))
+
+
 def by_topic(findings: Sequence[Finding]) -> dict[str, list[Finding]]:
     topics: dict[str, list[Finding]] = {}
     for finding in findings:
@@ -158,12 +162,3 @@ def percent(share: float | None) -> str:
 
 def tally(correct: int | None, total: int | None) -> str:
     return f"{correct}/{total} ({percent(correct / total)})" if correct is not None and total else NO_FIGURE
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
-
-
-def listed(names: Sequence[object], most: int = 5) -> str:
-    shown = ", ".join(map(str, names[:most]))
-    return shown if len(names) <= most else f"{shown} and {len(names) - most:,} more"

@@ -1,13 +1,25 @@
 """Thresholds and their error rates, in words."""
 
 from fleet.analysis.verdicts.calibration import Evidence, Rate
-from fleet.reports.document import percent
+from fleet.analysis.verdicts.decision import Verdict
+from fleet.reports.document import number, percent
 
 
 def with_interval(rate: Rate) -> str:
     if not rate.value:
         return f"0% (at most {percent(rate.high)})"
     return f"{percent(rate.value)} ({percent(rate.low)} to {percent(rate.high)})"
+
+
+def scored(verdict: Verdict) -> str:
+    """The score, beside the threshold or thresholds that decided it."""
+    same, different = number(verdict.threshold), number(verdict.different_above)
+    limits = {
+        "same": f"same up to {same}",
+        "different": f"different above {different}",
+        "inconclusive": f"same up to {same}, different above {different}",
+    }
+    return f"score {number(verdict.score)}; {limits[verdict.verdict]}"
 
 
 def basis(same: float, different: float, evidence: Evidence | None) -> str:

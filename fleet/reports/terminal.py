@@ -14,16 +14,16 @@ MOST_FINDINGS = 10
 _STYLES = {"alert": "bold red", "warning": "bold yellow", "info": "bold"}
 
 
-def print_report(report: Report) -> None:
+def print_report(report: Report, most_rows: int = MOST_ROWS) -> None:
     console = Console(highlight=False)
     if not console.is_terminal:
         # A log or a pipe has no edge, and whole lines can be searched.
         console.width = 10_000
-    for part in _parts(report):
+    for part in _parts(report, most_rows):
         console.print(part, soft_wrap=isinstance(part, Text) and not console.is_terminal)
 
 
-def _parts(report: Report) -> Iterator[RenderableType]:
+def _parts(report: Report, most_rows: int) -> Iterator[RenderableType]:
     yield _text(report.title, "bold underline")
     if report.reason:
         yield _text(report.reason)
@@ -32,11 +32,7 @@ def _parts(report: Report) -> Iterator[RenderableType]:
             yield Text.assemble(_text(f"{topic.upper()}: ", _STYLES[finding.level]), _text(finding.text))
         if len(findings) > MOST_FINDINGS:
             yield _more(len(findings) - MOST_FINDINGS)
-    part = ""
     for section in report.sections:
-        if section.part not in ("", part, section.title):
-            yield Text.assemble("\n", _text(section.part, "bold underline"))
-        part = section.part
         shown = [block for block in section.blocks if isinstance(block, Note | Table)]
         if shown:
             yield Text.assemble("\n", _text(section.title, "bold"))
@@ -44,20 +40,20 @@ def _parts(report: Report) -> Iterator[RenderableType]:
             if isinstance(block, Note):
                 yield _text(block.text)
             else:
-                yield from [*([Text()] if index else []), *_table(block)]
+                yield from [*([Text()] if index else []), *_table(block, most_rows)]
 
 
-def _table(block: Table) -> Iterator[RenderableType]:
+def _table(block: Table, most_rows: int) -> Iterator[RenderableType]:
     if block.title:
         yield _text(block.title, "italic")
     grid = table.Table(box=box.SIMPLE_HEAD, show_edge=False, padding=(0, 1, 0, 0))
     for name, numeric in zip(block.columns, block.numeric(), strict=True):
         grid.add_column(_text(name), justify="right" if numeric else "left", overflow="fold")
-    for row in block.cells(MOST_ROWS):
+    for row in block.cells(most_rows):
         grid.add_row(*map(Text, row))
     yield grid
-    if len(block.rows) > MOST_ROWS:
-        yield _more(len(block.rows) - MOST_ROWS)
+    if len(block.rows) > most_rows:
+        yield _more(len(block.rows) - most_rows)
 
 
 def _more(count: int) -> Text:

@@ -4,6 +4,7 @@ import pytest
 
 from fleet.analysis.verdicts.census import MOST_SUSPECTS, take_census
 from fleet.analysis.verdicts.shipped import SHIPPED
+from fleet.reports.census import census_findings
 from tests.rig.templates import H200, enrolled, synthetic
 
 EIGHT = [synthetic(die) for die in range(8)]
@@ -69,3 +70,8 @@ def test_a_large_census_ranks_suspects_and_says_how_many_false_links_to_expect()
 def test_one_answer_replayed_everywhere_is_bounded():
     found = census([replace(EIGHT[0], gpu_uuid=f"GPU-{number}") for number in range(300)])
     assert (found.fewest_dies, found.suspect_pairs, len(found.suspects)) == (1, 300 * 299 // 2, MOST_SUSPECTS)
+
+
+def test_gpus_left_out_for_one_reason_make_one_finding():
+    _, finding = census_findings(census([replace(gpu, impairment="was throttled") for gpu in EIGHT]))
+    assert finding.text.endswith("and 5 more: It was throttled.")

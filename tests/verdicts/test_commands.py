@@ -5,7 +5,7 @@ import json
 import pytest
 
 import fleet as library
-from fleet.api.verdicts import mismatches
+from fleet.api.mismatches import mismatches
 from tests.rig import dies
 from tests.rig.command import fleet, fleet_json
 from tests.rig.gpus import fake_gpus, recording, uuid_of
@@ -151,3 +151,63 @@ def test_mismatches_name_swaps_and_duplicates_and_nothing_else(tmp_path):
     swapped, duplicated = mismatches("run-002", tmp_path)
     assert swapped.startswith(f"{dies.uuid(2)} on host2 is another die")
     assert dies.uuid(4) in duplicated
+
+
+def test_a_hook_hears_once_of_a_duplicate_among_many_gpus(tmp_path):
+    rack = range(1, 13)
+    dies.store(tmp_path, dies.visits(rack))
+    for day in (1, 2):
+        dies.store(tmp_path, [*dies.visits(rack, day=day), *dies.visit(3, claims=40, day=day)])
+    (suspect,) = mismatches("run-001", tmp_path)
+    assert dies.uuid(3) in suspect
+    assert dies.uuid(40) in suspect
+    assert mismatches("run-002", tmp_path) == []
+
+
+def test_a_pod_that_comes_back_with_fewer_gpus_is_not_the_same(machine):
+    machine([{"die": 1}, {"die": 2}], "enroll", "--label", "pod")
+    said = machine([{"die": 1}], "verify", command=fleet, status=4).stdout
+    assert f"MISSING: local no longer shows pod-2 ({uuid_of(2)})" in said
+    assert machine([{"die": 1}, {"die": 2, "busy": True}], "verify", status=3)["missing"] == []
+    machine([{"die": 1}], "enroll")
+    assert machine([{"die": 1}], "verify")["verdict"] == "same"
+
+
+def test_a_stored_run_keeps_the_failures_that_left_no_fingerprint(two_enrolled):
+    failures = [dies.failure("dead", day=1), dies.failure("host1", "no-torch", day=1, step=1)]
+    dies.store(two_enrolled, dies.visits([1, 2], day=1), units=[{**each, "attempt": 1} for each in failures])
+    for command in ("verify", "identify", "census", "enroll"):
+        answer = fleet_json(command, "--run", "latest", "--dataset", two_enrolled, status=3)
+        assert [failure["hosts"] for failure in answer["failures"]] == [["dead"]]
+
+
+def test_enrolling_a_die_under_its_new_uuid_keeps_it_one_die(two_enrolled):
+    before = library.dies(dataset=two_enrolled).set_index("label").die_id
+    dies.store(two_enrolled, dies.visit(1, claims=9, host="host1", day=1))
+    (gpu,) = library.enroll(run="latest", label="pod-1", dataset=two_enrolled).gpus
+    assert (gpu.die_id, gpu.note) == (before["pod-1"], "Refreshed, under a new UUID.")
+    assert set(library.dies(dataset=two_enrolled).gpu_uuid) == {dies.uuid(9), dies.uuid(2)}
+
+
+@pytest.mark.parametrize(
+    ("arguments", "advice"), [(["pod-1"], "--die pod-1"), (["--limit", "host1"], "--run judges all")]
+)
+def test_a_choice_that_would_be_misread_is_refused(two_enrolled, arguments, advice):
+    assert (
+        advice in fleet("verify", *arguments, "--run", "latest", "--dataset", two_enrolled, status=2).stderr
+    )
+
+
+def test_a_different_verdict_shows_the_threshold_that_it_passed(two_enrolled):
+    dies.store(two_enrolled, [*dies.visit(1, day=1), *dies.visit(5, claims=2, day=1)])
+    title, different, *_ = fleet(
+        "verify", "--run", "latest", "--dataset", two_enrolled, status=1
+    ).stdout.split("\n")
+    assert title == "Verdict: different (1 different, 1 same)"
+    assert "different above 6.00" in different
+
+
+def test_every_die_is_listed_with_its_label_as_text(tmp_path):
+    dies.store(tmp_path, dies.visits(range(1, 26)))
+    library.enroll(run="latest", label="[red]\x1b", dataset=tmp_path)
+    assert fleet("dies", "list", "--dataset", tmp_path).stdout.count(r"[red]\x1b-") == 25

@@ -126,7 +126,10 @@ def test_the_quick_search_finds_what_comparing_every_pair_finds(seed):
 
 def test_a_match_among_too_many_dies_is_only_a_suspicion_but_a_claim_can_still_be_verified():
     gallery = [enrolled(synthetic(die)) for die in range(1000)]
-    (found,) = identify([synthetic(17, take=1)], gallery, SHIPPED)
+    found, claimed = identify(
+        [synthetic(17, uuid="GPU-new", take=1), synthetic(18, take=1)], gallery, SHIPPED
+    )
+    assert (claimed.verdict, claimed.comparisons) == ("same", 1)
     assert (found.verdict, found.die_id) == ("inconclusive", "id-GPU-17")
     assert found.expected_false_links > 1
     assert verify([synthetic(17, take=1)], gallery, SHIPPED)[0].verdict == "same"
@@ -143,3 +146,17 @@ def test_one_die_is_found_among_a_hosts_gpus():
     seen = [synthetic(die, take=1) for die in range(8, 16)]
     assert find(seen, [enrolled(synthetic(14))], SHIPPED).gpu_uuid == "GPU-14"
     assert find(seen, [enrolled(synthetic(24))], SHIPPED).verdict == "different"
+
+
+@pytest.mark.parametrize("first", ["GPU-14", "GPU-also-new"])
+def test_verify_does_not_pass_one_die_as_two_gpus(first):
+    gallery = [enrolled(synthetic(die)) for die in (14, 15)]
+    seen = [synthetic(14, uuid=uuid, take=1) for uuid in ("GPU-new", first)]
+    checks = {check.verdict: check for check in verify(seen, gallery, SHIPPED)}
+    assert checks["inconclusive"].gpu_uuid != "GPU-14"
+    assert checks["same"].gpu_uuid in checks["inconclusive"].notes[-1]
+
+
+def test_a_match_with_its_own_enrolment_says_so():
+    (own,), (later,) = (verify([synthetic(1, take=n)], [enrolled(synthetic(1))], SHIPPED) for n in (0, 1))
+    assert (own.notes, later.notes) == (("It was enrolled from these very fingerprints.",), ())

@@ -151,7 +151,7 @@ def _count(census: Census, members: list[Template], calibrations: Sequence[Calib
     if thresholds:
         return _link(census, members, thresholds, evidence)
     if len(members) > 1:
-        reason = "Its model has no calibration, and one measurement shows no spread."
+        reason = "Its model has no calibration, and one measurement shows no spread. Measure at least twice."
         census.unjudged += [Unjudged(_named(gpu), reason) for gpu in members]
         return []
     census.dies += 1

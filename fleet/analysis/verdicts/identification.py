@@ -1,6 +1,6 @@
 """GPUs against enrolled dies: is this the die, and if not, which is it?"""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
@@ -75,6 +75,8 @@ def verify(
     for template in seen:
         sittings[template.sitting].append(template)
     checks = []
+    # The checks that found one die on one host at one time.
+    found = defaultdict(list)
     for sitting in sittings.values():
         gpu = sitting[0]
         claimants = by_uuid[gpu.gpu_uuid]
@@ -93,8 +95,31 @@ def verify(
                 check = _noting(
                     check, f"It matches the enrolled die {other.label} (score {other.score:.2f})."
                 )
+        if check.verdict == "same":
+            found[gpu.run_id, gpu.host, gpu.boot, check.die_id].append(len(checks))
         checks.append(check)
+    for twins in found.values():
+        holder, *others = sorted(twins, key=lambda index: not by_uuid[checks[index].gpu_uuid])
+        for index in others:
+            if checks[index].gpu_uuid != checks[holder].gpu_uuid:
+                note = f"{checks[holder].gpu_uuid} matches that die too: one die may be showing as two GPUs."
+                checks[index] = _doubting(checks[index], note)
     return checks
+
+
+def missing(seen: Sequence[Template], dies: Sequence[Die], checks: Sequence[Check]) -> list[Die]:
+    """On hosts that show fewer GPUs than were last enrolled there, the dies that no GPU was taken for."""
+    shown = Counter(host for host, _ in {(gpu.host, gpu.gpu_uuid) for gpu in seen} if host)
+    present = {check.die_id for check in checks}
+    by_host = defaultdict(list)
+    for die in dies:
+        by_host[die.template.host].append(die)
+    absent = []
+    for host, count in shown.items():
+        expected = {die.die_id: die for die in _latest(by_host[host])}
+        if count < len(expected):
+            absent += [die for die_id, die in expected.items() if die_id not in present]
+    return absent
 
 
 def find(seen: Sequence[Template], die: Sequence[Die], calibrations: Sequence[Calibration]) -> Check:
@@ -141,7 +166,11 @@ def _search(gpus: list[Template], dies: Sequence[Die], calibrations: Sequence[Ca
             check = _doubting(
                 check, "Some dies were enrolled under another protocol or clock, and it may be one."
             )
-        checks.append(_allowing_for(check, len(gallery)))
+        if enrolled[column].sitting == gpu.sitting and gpu.run_id:
+            check = _noting(check, "It was enrolled from these very fingerprints.")
+        # A match with the die of its own UUID is a claim that is checked, not a find among many.
+        claimed = check.verdict == "same" and enrolled[column].gpu_uuid == gpu.gpu_uuid
+        checks.append(_allowing_for(check, 1 if claimed else len(gallery)))
     return checks
 
 
