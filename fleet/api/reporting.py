@@ -17,6 +17,7 @@ from fleet.reports.everything import assemble
 from fleet.reports.kinds import KINDS
 from fleet.reports.source import Source
 from fleet.store.dataset import Dataset
+from fleet.store.schemas import TABLES
 
 Names = str | Sequence[str] | None
 CONDITIONS = ("baseline", "stressed", "restarted")
@@ -29,6 +30,7 @@ def report(
     html: str | Path | None = None,
     run: Names = None,
     model: Names = None,
+    host: Names = None,
     group: Names = None,
     since: str | date | None = None,
     until: str | date | None = None,
@@ -50,10 +52,11 @@ def report(
     filters = {
         "run_id": stored.named_runs(run),
         "model": _models(stored, _names(model)),
+        "host": _names(host),
         "group": _names(group),
         "since": _time("since", since, time.min),
         "until": _time("until", until, time.max),
-        "protocol": _names(protocol),
+        "protocol": _protocols(stored, _names(protocol)),
         "channel": _names(channel),
     }
     result = assemble(
@@ -100,16 +103,29 @@ def _check(what: str, given: Sequence[str], known: Sequence[str]) -> None:
 
 
 def _models(dataset: Dataset, given: list[str] | None) -> list[str] | None:
-    """A name that is no model's stands for the models that have it as whole words: h200 for NVIDIA H200."""
     if given is None:
         return None
     tables = {kind.table for kind in KINDS.values()}
-    known = sorted({file.partition.get("model", "") for table in tables for file in dataset.files(table)})
-    models = []
+    return _spelled_out(
+        given, {file.partition.get("model", "") for table in tables for file in dataset.files(table)}
+    )
+
+
+def _protocols(dataset: Dataset, given: list[str] | None) -> list[str] | None:
+    if given is None:
+        return None
+    tables = {kind.table for kind in KINDS.values() if "protocol" in TABLES[kind.table].schema.names}
+    columns = (dataset.arrow(table, ["protocol"])["protocol"] for table in tables)
+    return _spelled_out(given, {name for column in columns for name in column.unique().to_pylist() if name})
+
+
+def _spelled_out(given: list[str], known: set[str]) -> list[str]:
+    """An unknown name stands for those that have it as whole words: h200 for NVIDIA H200."""
+    names = []
     for name in given:
         words = re.compile(rf"(?<!\w){re.escape(name)}(?!\w)", re.IGNORECASE)
-        models += [name] if name in known else list(filter(words.search, known)) or [name]
-    return models
+        names += [name] if name in known else sorted(filter(words.search, known)) or [name]
+    return names
 
 
 def _time(option: str, given: str | date | None, of_day: time) -> datetime | None:

@@ -1,6 +1,7 @@
 """fleet report"""
 
 import sys
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
 
@@ -25,6 +26,7 @@ def report(
     html: Annotated[Path | None, Option(metavar="FILE", help="Also write a self-contained page.")] = None,
     run: Annotated[list[str] | None, Option("--run", metavar="RUN", help="Only this run, or latest.")] = None,
     model: Annotated[list[str] | None, Option(metavar="NAME", help="Only this GPU model.")] = None,
+    host: Annotated[list[str] | None, Option(metavar="NAME", help="Only this host.")] = None,
     group: Annotated[list[str] | None, Option(metavar="NAME", help="Only hosts of this group.")] = None,
     since: Annotated[str | None, Option(metavar="TIME", help=_WHEN)] = None,
     until: Annotated[str | None, Option(metavar="TIME", help="As --since; a date includes its day.")] = None,
@@ -48,6 +50,7 @@ def report(
         html=html,
         run=run,
         model=model,
+        host=host,
         group=group,
         since=since,
         until=until,
@@ -62,6 +65,9 @@ def report(
     else:
         from fleet.reports.terminal import print_report
 
-        print_report(result)
+        # The tables of every kind would push the findings off the screen.
+        print_report(replace(result, sections=[]) if kind == "all" else result)
+        if kind == "all" and not html and not result.reason:
+            print("For the evidence, add --html FILE or name one kind.", file=sys.stderr)
     if html:
         print(f"Wrote {printable(html)}", file=sys.stderr)

@@ -3,25 +3,23 @@
 from dataclasses import replace
 from importlib import import_module
 
-from fleet.reports.document import Note, Report, Section
+from fleet.reports.document import Note, Report, Section, by_urgency
 from fleet.reports.kinds import KINDS
 from fleet.reports.provenance import provenance
 from fleet.reports.source import Source
-
-URGENCY = ["alert", "warning", "info"]
 
 
 def assemble(kind: str, source: Source) -> Report:
     report = _all(source) if kind == "all" else _one(kind, source)
     origin = provenance(source)
-    findings = sorted(report.findings, key=lambda finding: URGENCY.index(finding.level))
-    # In the terminal, a single report is read by the person who chose its data.
-    with_origin = source.charts or kind == "all"
+    if any(finding.topic == "no data" for finding in origin.findings) and report.reason:
+        report = replace(report, reason="The filters leave no rows.")
+    # Only the page shows the origin: the terminal is read by the person who chose the data.
     return replace(
         report,
         data={"report": kind, "replayed": source.replayed, **report.data, **origin.data},
-        findings=[*origin.findings, *findings],
-        sections=[*report.sections, *(origin.sections if with_origin else [])],
+        findings=[*origin.findings, *by_urgency(report.findings)],
+        sections=[*report.sections, *(origin.sections if source.charts else [])],
     )
 
 

@@ -83,7 +83,6 @@ class Source:
         known = {*TABLES[table].schema.names, "group", "since", "until"}
         filters = {name: value for name, value in self.filters.items() if name in known}
         if "model" not in known and (models := self.filters.get("model")):
-            filters["host"] = (
-                self.dataset.read("fingerprints", ["host"], model=models)["host"].dropna().unique()
-            )
+            rows = self.dataset.read("fingerprints", ["host"], model=models, host=filters.get("host"))
+            filters["host"] = rows["host"].dropna().unique()
         return filters

@@ -59,6 +59,13 @@ def test_stress_with_one_die_mistaken_is_only_partly_matched(tmp_path):
     assert reported(tmp_path, "stress", visits(DIES) + hot)[1] == ["partly matched hot"]
 
 
+def test_stress_leads_with_sag_where_the_protocol_has_it(tmp_path):
+    widths = {"p2": 32, "p3": 96, "sag": 32}
+    rows = visits(DIES, widths=widths) + visits(DIES, widths=widths, step=1, condition="stressed")
+    (finding,) = fleet.report("stress", dataset=store(tmp_path, rows)).findings
+    assert "after the load, sag named" in finding.text
+
+
 def test_stress_enrols_from_the_loaded_process_only_when_there_is_no_other(tmp_path):
     loaded = [
         each

@@ -6,10 +6,11 @@ import pandas as pd
 
 from fleet.analysis.measurements import is_set
 from fleet.analysis.study.stress import hot_against_cold
-from fleet.reports.document import Block, Finding, Note, Report, Section, Table, counted, number, tally
+from fleet.reports.document import Block, Finding, Note, Report, Section, Table, number, tally
 from fleet.reports.groups import channel_notes, family, family_title
 from fleet.reports.source import Source
 from fleet.reports.study.wording import not_run, trial_finding
+from fleet.text import counted
 
 TITLE = "After a full load"
 PUBLISHED = "As published, for 6 A40s after 60 s of load: 18/18 on p2, and 23/24 among the cold measurements."
@@ -30,7 +31,9 @@ def build(source: Source) -> Report:
     findings, sections = [], []
     for _, members in groupby(results, family):
         channels = list(members)
-        findings.append(trial_finding(channels, "p2", "after the load", _TOPICS))
+        # Fixed beforehand: the analogue channel that this protocol's verdicts rest on.
+        lead = "sag" if any(each.channel == "sag" for each in channels) else "p2"
+        findings.append(trial_finding(channels, lead, "after the load", _TOPICS))
         rows = [
             [
                 each.channel,
