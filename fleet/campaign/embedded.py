@@ -8,8 +8,10 @@ import os
 import secrets
 import subprocess
 import tempfile
-from collections.abc import Iterator
+import time
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any
 from unittest.mock import patch
@@ -36,6 +38,9 @@ SYSTEM_CONFIG = {
     # On a GPU machine the memory is usually someone else's job, and no reason to kill our workers.
     "memory_monitor_refresh_ms": 0,
     "worker_niceness": 0,
+    # The raylet's first call on its object store usually comes too soon, and Ray would then wait a second.
+    "raylet_client_connect_timeout_milliseconds": 100,
+    "raylet_client_num_connect_attempts": 100,
     # A node that is merely starved of CPU, or asleep with its laptop, must not be declared dead.
     "health_check_failure_threshold": 1 << 30,
     # Workers stay in the raylet's process group, where the janitor finds them.
@@ -125,6 +130,7 @@ def quietly(servers: Servers) -> Iterator[None]:
     with (
         patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False),
         patch.object(services, "ConsolePopen", servers.start),
+        patch.object(services, "get_node", partial(_once_registered, services.get_node)),
         patch.multiple(node.Node, **unused),
         # Looking for accelerators loads NVML, and may ask a cloud's metadata address.
         patch.object(
@@ -132,6 +138,16 @@ def quietly(servers: Servers) -> Iterator[None]:
         ),
     ):
         yield
+
+
+def _once_registered(get_node: Callable[[str, str], dict], address: str, node_id: str) -> dict:
+    """Ray's own look-up sleeps for a whole second if the node is a moment late."""
+    from ray._raylet import GcsClient  # type: ignore[attr-defined]
+
+    head, deadline = GcsClient(address=address), time.monotonic() + 1
+    while time.monotonic() < deadline and node_id not in {node.hex() for node in head.get_all_node_info()}:
+        time.sleep(0.01)
+    return get_node(address, node_id)
 
 
 def _stop(servers: Servers) -> None:
