@@ -146,6 +146,9 @@ class Connection(_Transport):
         request = paramiko.Message().add_byte(common.cMSG_CHANNEL_REQUEST).add_int(channel.remote_chanid)
         self._send_user_message(request.add_string("exec").add_boolean(True).add_string(command))
 
+    def _parse_debug(self, message: paramiko.Message) -> None:
+        """sshd sends these at each login, and paramiko would escape them byte by byte for a silent log."""
+
     def _ping(self) -> None:
         # paramiko's own keepalive wants no reply, so it never notices a peer that is gone.
         request = paramiko.Message().add_byte(common.cMSG_GLOBAL_REQUEST)
