@@ -5,9 +5,9 @@ import sys
 
 import pytest
 
-from fleet.transport import ssh
 from fleet.transport.connect import open_channel
 from fleet.transport.session import Session
+from fleet.transport.ssh import channel as ssh_channel
 from tests.transport.steps import failure, python_used, script
 
 
@@ -86,7 +86,7 @@ def test_logins_that_give_no_shell(sshd, login, code, words):
 
 @pytest.mark.parametrize("login", ["sleep 600", "cat", "read answer; exec sh"])
 def test_logins_that_hang_echo_or_swallow_input(sshd, monkeypatch, login):
-    monkeypatch.setattr(ssh, "SHELL_SECONDS", 3)
+    monkeypatch.setattr(ssh_channel, "SHELL_SECONDS", 3)
     assert failure(forcing(sshd, login), sshd.access).code == "ssh-shell-stuck"
 
 
