@@ -14,11 +14,12 @@ _EXPORTS = {
     "configuration": ["compare", "config_hash"],
     "datasets": ["compact", "export", "import_published", "open_dataset", "query"],
     "dies": ["dies", "export_dies", "watch"],
+    "enrolling": ["enroll"],
     "hosts": ["doctor", "setup"],
     "replay": ["demo"],
     "reporting": ["report"],
     "scheduling": ["add_schedule", "list_schedules", "remove_schedule", "serve", "tick"],
-    "verdicts": ["census", "enroll", "identify", "verify"],
+    "verdicts": ["census", "identify", "verify"],
 }
 _HOME = {name: module for module, names in _EXPORTS.items() for name in names}
 
@@ -28,11 +29,12 @@ if TYPE_CHECKING:
     from fleet.api.configuration import compare, config_hash
     from fleet.api.datasets import compact, export, import_published, open_dataset, query
     from fleet.api.dies import dies, export_dies, watch
+    from fleet.api.enrolling import enroll
     from fleet.api.hosts import doctor, setup
     from fleet.api.replay import demo
     from fleet.api.reporting import report
     from fleet.api.scheduling import add_schedule, list_schedules, remove_schedule, serve, tick
-    from fleet.api.verdicts import census, enroll, identify, verify
+    from fleet.api.verdicts import census, identify, verify
 else:
 
     def __getattr__(name: str) -> object:

@@ -11,7 +11,7 @@ import pandas as pd
 
 from fleet.analysis.distances import distances
 from fleet.analysis.measurements import Measurements, blocks, is_set
-from fleet.analysis.verdicts.calibration import Calibration
+from fleet.analysis.verdicts.calibration import Calibration, vouches_for
 from fleet.analysis.verdicts.decision import Verdict, judge
 from fleet.analysis.visits import visit_means, visit_numbers
 
@@ -82,11 +82,21 @@ def check_gpus(
 
     strangers = [number for number, check in checks.items() if check.outcome in ("swapped", "new")]
     for number, candidates in _look_alikes(strangers, groups, visits).items():
-        known = next((other for other in candidates if compare(other, number).verdict == "same"), None)
-        if known is not None:
-            outcome: Outcome = "renamed" if checks[number].outcome == "new" else "swapped"
-            checks[number] = replace(checks[number], outcome=outcome, matches=visits.at[known, "gpu_uuid"])
+        verdicts = ((other, compare(other, number)) for other in candidates)
+        known, verdict = next(
+            ((other, each) for other, each in verdicts if each.verdict == "same"), (None, None)
+        )
+        if known is not None and verdict:
+            earlier = visits.iloc[:number]
+            dies = earlier["gpu_uuid"][earlier["model"] == checks[number].model].nunique()
+            checks[number] = _recognised(checks[number], visits.at[known, "gpu_uuid"], verdict, dies)
     return list(checks.values())
+
+
+def _recognised(check: GpuCheck, uuid: str, verdict: Verdict, comparisons: int) -> GpuCheck:
+    if not vouches_for(verdict.evidence, comparisons):
+        check = replace(check, notes=[*check.notes, f"A match among {comparisons:,} dies can be chance."])
+    return replace(check, outcome="renamed" if check.outcome == "new" else "swapped", matches=uuid)
 
 
 def _pairs(visits: pd.DataFrame) -> Iterator[tuple[Any, Any]]:

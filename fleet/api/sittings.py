@@ -19,6 +19,16 @@ from fleet.store.dataset import Dataset
 from fleet.transport.connect import ConfirmKeys
 
 Outcome = TypeVar("Outcome")
+Runs = str | Sequence[str] | None
+
+
+@dataclass(frozen=True)
+class Answer:
+    """What every verdict rests on, and the hosts and GPUs that gave nothing."""
+
+    run_ids: list[str]
+    failures: list[FoldedFailure]
+    replayed: bool
 
 
 class Reach(TypedDict, total=False):
@@ -39,7 +49,7 @@ class Sittings:
     """Stored runs if any are named, and otherwise the hosts. Given both, the hosts serve to settle doubts."""
 
     store: Dataset
-    stored_runs: str | Sequence[str] | None
+    stored_runs: Runs
     hosts: Sequence[str]
     reach: Reach
     protocol: str = "tuned"

@@ -19,7 +19,7 @@ from fleet.locations import DEFAULT_DATASET
 from fleet.text import plain, printable
 
 if TYPE_CHECKING:
-    from fleet.api.verdicts import Answer
+    from fleet.api.sittings import Answer
     from fleet.reports.document import Report
 
 commands = typer.Typer()

@@ -59,7 +59,7 @@ def _findings(checks: Sequence[GpuCheck]) -> Iterator[Finding]:
             yield Finding("alert", "swapped", " ".join([text, f"It matches {known}.", *check.notes]))
         elif check.outcome == "renamed":
             text = f"{gpu} is a new UUID ({_when(check)}), but its fingerprint matches {check.matches}."
-            yield Finding("alert", "renamed", text)
+            yield Finding("warning" if check.notes else "alert", "renamed", " ".join([text, *check.notes]))
         elif check.outcome == "inconclusive":
             text = f"It cannot be told whether {gpu} is the same die {when}."
             yield Finding("warning", "inconclusive", " ".join([text, *check.notes]))

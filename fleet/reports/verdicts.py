@@ -13,7 +13,8 @@ if TYPE_CHECKING:
 
     from fleet.analysis.verdicts.identification import Check
     from fleet.api.calibrations import Calibrated
-    from fleet.api.verdicts import Checks, Enrolled
+    from fleet.api.enrolling import Enrolled
+    from fleet.api.verdicts import Checks
 
 _WORDING = {"same": "is", "different": "is not", "inconclusive": "may or may not be"}
 _LEVELS = {"different": "alert", "inconclusive": "warning", "same": "info"}

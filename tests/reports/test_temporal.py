@@ -140,6 +140,13 @@ def test_a_run_with_another_protocol_does_not_break_the_chain(tmp_path):
     assert (gpu["outcome"], gpu["earlier_run_id"]) == ("swapped", "run-000")
 
 
+@pytest.mark.parametrize(("dies", "level"), [(8, "alert"), (60, "warning")])
+def test_a_new_uuid_on_a_known_die_is_less_certain_among_many(tmp_path, dies, level):
+    report = temporal(store(tmp_path, visits(range(dies)) + visit(1, claims=99, host="host1", day=1)))
+    (finding,) = (each for each in report["findings"] if each["topic"] == "renamed")
+    assert (finding["level"], "can be chance" in finding["text"]) == (level, level == "warning")
+
+
 def test_gpus_that_vanish_appear_or_take_a_new_uuid(tmp_path):
     before = visits(range(5), host="box") + visit(7, host="emptied")
     after = (
