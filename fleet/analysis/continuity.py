@@ -82,14 +82,12 @@ def check_gpus(
 
     strangers = [number for number, check in checks.items() if check.outcome in ("swapped", "new")]
     for number, candidates in _look_alikes(strangers, groups, visits).items():
-        verdicts = ((other, compare(other, number)) for other in candidates)
-        known, verdict = next(
-            ((other, each) for other, each in verdicts if each.verdict == "same"), (None, None)
-        )
-        if known is not None and verdict:
-            earlier = visits.iloc[:number]
-            dies = earlier["gpu_uuid"][earlier["model"] == checks[number].model].nunique()
-            checks[number] = _recognised(checks[number], visits.at[known, "gpu_uuid"], verdict, dies)
+        for other in candidates:
+            if (verdict := compare(other, number)).verdict == "same":
+                earlier = visits.iloc[:number]
+                dies = earlier["gpu_uuid"][earlier["model"] == checks[number].model].nunique()
+                checks[number] = _recognised(checks[number], visits.at[other, "gpu_uuid"], verdict, dies)
+                break
     return list(checks.values())
 
 

@@ -74,7 +74,7 @@ def verify(
     sittings = defaultdict(list)
     for template in seen:
         sittings[template.sitting].append(template)
-    checks = []
+    checks: list[Check] = []
     # The checks that found one die on one host at one time.
     found = defaultdict(list)
     for sitting in sittings.values():
