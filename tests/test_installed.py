@@ -62,3 +62,8 @@ def test_a_command_loads_only_what_it_needs(tmp_path, arguments, unwanted):
     }
     assert "fleet" in loaded
     assert not loaded & unwanted
+
+
+def test_a_name_with_an_accent_prints_in_an_ascii_locale():
+    shown = fleet("run", "config", "zoë=root@127.0.0.1", "--dry-run", env={"PYTHONIOENCODING": "ascii"})
+    assert "zo\\xeb" in shown.stdout

@@ -19,6 +19,8 @@ for group in (demo, campaigns, reports, verdicts, hosts, schedules, datasets, co
 
 
 def main() -> None:
+    # A name with an accent must not end a run whose output is ASCII.
+    sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     try:
         app(prog_name="fleet")
     except FleetError as error:
