@@ -1,5 +1,7 @@
 import pytest
 
+from tests.rig.sshd import Sshd
+
 
 @pytest.fixture(autouse=True)
 def private_controller(tmp_path_factory, monkeypatch):
@@ -7,3 +9,9 @@ def private_controller(tmp_path_factory, monkeypatch):
     monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path_factory.mktemp("state")))
     for name in ("FLEET_DATASET", "SSH_AUTH_SOCK", "RAY_ADDRESS"):
         monkeypatch.delenv(name, raising=False)
+
+
+@pytest.fixture
+def sshd(tmp_path):
+    with Sshd(tmp_path / "sshd") as server:
+        yield server

@@ -6,7 +6,7 @@ from pathlib import Path
 from fleet.analysis.verdicts import identification
 from fleet.analysis.verdicts.census import take_census
 from fleet.analysis.verdicts.identification import Die
-from fleet.analysis.verdicts.templates import templates
+from fleet.analysis.verdicts.templates import by_boot, templates
 from fleet.api.calibrations import known_calibrations
 from fleet.api.dies import stored_dies
 from fleet.api.sittings import read_fingerprints
@@ -21,15 +21,12 @@ def mismatches(run_id: str, dataset: str | Path) -> list[str]:
     """A run's swapped, duplicated and watch-listed dies, in plain words."""
     store = Dataset(dataset)
     enrolled, calibrations = stored_dies(store), known_calibrations(store)
-    seen = templates(read_fingerprints(store, [run_id]))
-    last_boot = {template.host: template.boot for template in seen}
-    now = [template for template in seen if template.boot == last_boot[template.host]]
-    hosts = list(last_boot)
+    before_restart, now = by_boot(templates(read_fingerprints(store, [run_id])))
+    hosts = list({template.host for template in now})
     runs = sorted(
         run for run in set(store.read("fingerprints", ["run_id"], host=hosts)["run_id"]) if run < run_id
     )
-    before = templates(read_fingerprints(store, runs[-EARLIER_RUNS:], host=hosts))
-    before += [template for template in seen if template.boot != last_boot[template.host]]
+    before = templates(read_fingerprints(store, runs[-EARLIER_RUNS:], host=hosts)) + before_restart
     earlier = {
         (each.run_id, each.host, each.gpu_uuid, each.kind): Die(
             each.gpu_uuid, f"{each.gpu_uuid} in {each.run_id}", False, each

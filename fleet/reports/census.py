@@ -7,7 +7,7 @@ from fleet.analysis.verdicts.calibration import vouches_for
 from fleet.analysis.verdicts.census import Census, Gpu, Population, take_census
 from fleet.analysis.verdicts.identification import Check
 from fleet.analysis.verdicts.matchers import VERDICT_CHANNELS
-from fleet.analysis.verdicts.templates import COLUMNS, templates
+from fleet.analysis.verdicts.templates import COLUMNS, by_boot, templates
 from fleet.reports.document import Block, Finding, Note, Report, Section, Table, number
 from fleet.reports.evidence import basis, scored
 from fleet.reports.source import Source
@@ -20,9 +20,7 @@ def build(source: Source) -> Report:
     rows = source.read("fingerprints", COLUMNS, channel=VERDICT_CHANNELS).sort_values("measured_at")
     # Imported files name no host, so there each UUID stands alone.
     latest = rows.groupby(rows["host"].fillna(rows["gpu_uuid"]))["run_id"].transform("last")
-    seen = templates(rows[rows["run_id"] == latest])
-    last_boot = {template.host: template.boot for template in seen}
-    seen = [template for template in seen if template.boot == last_boot[template.host]]
+    _, seen = by_boot(templates(rows[rows["run_id"] == latest]))
     if not seen:
         return Report(
             TITLE, vars(Census()), reason="There are no fingerprints. Take some with `fleet run active`."

@@ -3,18 +3,11 @@ import subprocess
 import pytest
 
 from fleet.campaign import probing
-from tests.rig.sshd import Sshd
 
 
 @pytest.fixture
 def dataset(tmp_path):
     return tmp_path / "data"
-
-
-@pytest.fixture
-def sshd(tmp_path):
-    with Sshd(tmp_path / "sshd") as server:
-        yield server
 
 
 @pytest.fixture

@@ -10,12 +10,6 @@ def no_askpass(monkeypatch):
 
 
 @pytest.fixture
-def sshd(tmp_path):
-    with Sshd(tmp_path / "sshd") as server:
-        yield server
-
-
-@pytest.fixture
 def stranger(tmp_path):
     """A server whose key the client has never seen."""
     with Sshd(tmp_path / "stranger", trusted=False) as server:

@@ -100,6 +100,15 @@ def templates(rows: pd.DataFrame) -> list[Template]:
     return [_template(kind, list(measurements.values())) for (kind, _), measurements in sittings.items()]
 
 
+def by_boot(found: Sequence[Template]) -> tuple[list[Template], list[Template]]:
+    """Of templates given oldest first: those of each host's earlier boots, and those of its last."""
+    last = {template.host: template.boot for template in found}
+    return (
+        [template for template in found if template.boot != last[template.host]],
+        [template for template in found if template.boot == last[template.host]],
+    )
+
+
 def preferred(found: Iterable[Template]) -> list[Template]:
     """Of each sitting's templates, those of the protocol that tells dies apart best."""
     found = list(found)
