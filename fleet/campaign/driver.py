@@ -7,6 +7,7 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
+from unittest.mock import patch
 
 from fleet.errors import FleetError
 
@@ -24,10 +25,7 @@ def reread_settings() -> None:
 
 @contextmanager
 def uninterrupted() -> Iterator[None]:
-    """Hold back one Ctrl-C until the block ends: a Ray that is half up or half down crashes the process.
-
-    It also takes back the SIGTERM handler that Ray installs.
-    """
+    """Hold back one Ctrl-C until the block ends: a Ray that is half up or half down crashes the process."""
     held: list[int] = []
 
     def hold(number: int, _: object) -> None:
@@ -36,16 +34,13 @@ def uninterrupted() -> Iterator[None]:
         held.append(number)
 
     on_main_thread = threading.current_thread() is threading.main_thread()
-    handlers = {number: signal.getsignal(number) for number in STOP_SIGNALS if on_main_thread}
-    for number, handler in handlers.items():
-        if callable(handler):
-            signal.signal(number, hold)
+    handled = [number for number in STOP_SIGNALS if on_main_thread and callable(signal.getsignal(number))]
+    handlers = {number: signal.signal(number, hold) for number in handled}
     try:
         yield
     finally:
         for number, handler in handlers.items():
-            if handler is not None:
-                signal.signal(number, handler)
+            signal.signal(number, handler)
         for caught in held:
             signal.raise_signal(caught)
 
@@ -57,7 +52,12 @@ def connect_driver(**options: Any) -> None:
     # Workers import what the controller imports. `_client_job` keeps the working folder off their
     # path, where a user's yaml.py or fleet.py would hide the real one.
     job = JobConfig(_py_driver_sys_path=[folder for folder in reversed(sys.path) if folder], _client_job=True)
-    with uninterrupted():
+    with (
+        uninterrupted(),
+        # Ray would take SIGTERM twice, in Python and in C++, and on shutdown leave it fatal.
+        patch("ray._private.utils.set_sigterm_handler", lambda _: None),
+        patch("ray._private.ray_constants.RAY_DISABLE_FAILURE_SIGNAL_HANDLER", True),
+    ):
         ray.init(job_config=job, log_to_driver=False, logging_level=logging.ERROR, **options)
 
 

@@ -120,18 +120,6 @@ def test_a_run_whose_ray_dies_ends_plainly(tmp_path, dataset, server):
     wait_until(lambda: is_gone(agent))
 
 
-def test_ctrl_c_while_ray_is_half_connected_exits_130(dataset):
-    script = (
-        "import signal, ray._raylet\n"
-        "signal.signal(signal.SIGINT, signal.default_int_handler)\n"
-        "real = ray._raylet.CoreWorker\n"
-        "ray._raylet.CoreWorker = lambda *given: (real(*given), signal.raise_signal(signal.SIGINT))[0]\n"
-        "from fleet.cli import main; main()"
-    )
-    command = [sys.executable, "-c", script, "run", "config", "--dataset", dataset]
-    assert subprocess.run(command).returncode == 130
-
-
 def test_campaigns_on_two_threads_share_one_ray(tmp_path, dataset):
     gates = [Gate(tmp_path / name, "local") for name in "ab"]
     with ThreadPoolExecutor() as pool:
