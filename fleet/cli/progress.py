@@ -1,7 +1,6 @@
 """A campaign on the terminal: its plan, its live progress and its summary."""
 
 import shlex
-import signal
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -11,6 +10,7 @@ from typing import TYPE_CHECKING, TextIO
 
 import typer
 
+from fleet.cli.interrupts import interruptible
 from fleet.cli.output import Exit
 from fleet.errors import FleetError
 from fleet.locations import DEFAULT_DATASET
@@ -82,12 +82,10 @@ def _resume_command(run_id: str, location: str, typed: str | None = None) -> str
 def live_progress(dataset: str) -> Iterator[Progress]:
     """Show a campaign's progress. Ctrl-C, SIGTERM and a closed terminal end it with its results kept."""
     progress = Progress()
-    for number in (signal.SIGTERM, signal.SIGHUP):
-        if signal.getsignal(number) == signal.SIG_DFL:
-            signal.signal(number, signal.default_int_handler)
     try:
         try:
-            yield progress
+            with interruptible():
+                yield progress
         finally:
             progress.clear()
     except (KeyboardInterrupt, FleetError) as error:
