@@ -13,6 +13,7 @@ from typing import BinaryIO
 
 from pyarrow import fs
 
+from fleet.store.lease import LEASE_PREFIX, lease
 from fleet.store.schemas import TABLES
 
 Writer = Callable[[BinaryIO], object]
@@ -93,8 +94,8 @@ class Storage:
             self.filesystem.delete_file(self.path(relative))
 
     def maintenance(self) -> AbstractContextManager[object]:
-        """Lets one compaction, import or export run at a time, where the file system has locks."""
-        return nullcontext()
+        """Lets one compaction, import or export run at a time."""
+        return lease(self.filesystem, self.root)
 
     @contextmanager
     def marking(self, run_id: str) -> Iterator[None]:
@@ -123,7 +124,9 @@ class Storage:
 
     @staticmethod
     def _is_scratch(name: str) -> bool:
-        return name.startswith(".writing-") or (name.startswith(".fleet-") and name.endswith(".tmp"))
+        return name.startswith((".writing-", LEASE_PREFIX)) or (
+            name.startswith(".fleet-") and name.endswith(".tmp")
+        )
 
     def _write(self, relative: str, write: Writer) -> None:
         with self.filesystem.open_output_stream(self.path(relative)) as stream:

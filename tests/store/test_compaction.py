@@ -2,6 +2,7 @@ import random
 import shutil
 import subprocess
 import sys
+from contextlib import nullcontext
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -172,8 +173,8 @@ def test_no_lock_is_needed_against_a_rival_in_the_middle_of_a_merge(dataset, mon
         expected.extend(numbers(dataset))
         move(self, source, target)
 
-    # As on an object store, which has no locks.
-    monkeypatch.setattr(storage, "maintenance", local_storage.Storage.maintenance)
+    # As on an object store after a lease has lapsed.
+    monkeypatch.setattr(storage, "maintenance", nullcontext)
     monkeypatch.setattr(storage, "sweep", lambda self: None)
     monkeypatch.setattr(storage, "_move", interrupted_move)
     compact(dataset)

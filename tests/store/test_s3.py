@@ -1,9 +1,12 @@
 import secrets
+import time
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 import fleet as library
 from fleet import StoreError
+from fleet.store import lease
 from fleet.store.dataset import Dataset
 from tests.rig.command import fleet, fleet_json
 from tests.rig.published import active_document, save
@@ -47,6 +50,31 @@ def test_import_and_export_add_nothing_twice(s3, path, tmp_path):
         for expected in ({"fingerprints": 6}, {}):
             assert library.export(destination, dataset=s3.uri(path), pseudonymise=True).rows_added == expected
         assert len(Dataset(destination).read("fingerprints")) == 6
+
+
+def test_imports_and_exports_at_the_same_time_add_each_row_once(s3, path, tmp_path):
+    save(tmp_path / "a40/one.json", active_document())
+    source, copy = s3.uri(path), s3.uri(f"{path}-copy")
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(lambda _: library.import_published(tmp_path / "a40", dataset=source), range(4)))
+        list(pool.map(lambda _: library.export(copy, dataset=source), range(4)))
+    assert [len(Dataset(address).read("fingerprints")) for address in (source, copy)] == [6, 6]
+
+
+def test_a_lease_lasts_as_long_as_its_holder_and_no_longer(s3, path, monkeypatch):
+    monkeypatch.setattr(lease, "LAPSE_SECONDS", 3)
+    storage, order = Dataset(s3.uri(path)).storage, []
+    storage.put({f"{lease.LEASE_PREFIX}killed": lambda stream: None})
+
+    def take_a_turn():
+        with storage.maintenance():
+            order.append("second")
+
+    with ThreadPoolExecutor() as pool, storage.maintenance():
+        pool.submit(take_a_turn)
+        time.sleep(5)
+        order.append("first")
+    assert order == ["first", "second"]
 
 
 def test_a_campaign_runs_and_resumes(s3, path):
