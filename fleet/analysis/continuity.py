@@ -47,8 +47,11 @@ def check_gpus(
     groups: Sequence[Measurements],
     visits: pd.DataFrame,
     calibrations: Sequence[Calibration],
-) -> list[GpuCheck]:
-    """Every visit that has one to be compared with, and every UUID that is new to a known host."""
+) -> tuple[list[GpuCheck], np.ndarray]:
+    """Checks every visit that has one to be compared with, and every UUID that is new to a known host.
+
+    Also gives each visit's origin: the first visit that it leads back to without a swap.
+    """
     # Sorted once, so that a visit is a slice: picking scattered rows from a long frame is slow.
     numbers = visit_numbers(rows, visits)
     rows = rows.iloc[np.argsort(numbers, kind="stable")]
@@ -63,7 +66,7 @@ def check_gpus(
     def compare(earlier: int, later: int) -> Verdict:
         return judge(rows.iloc[spans[earlier]], rows.iloc[spans[later]], calibrations)
 
-    checks = {}
+    checks, origins = {}, np.arange(len(visits))
     for visit, before in _pairs(visits):
         host, time = (None if pd.isna(value) else value for value in (visit.host, visit.measured_at))
         check = GpuCheck(host, visit.gpu_uuid, visit.model, visit.run_id, time, visit.restart, "new")
@@ -78,6 +81,8 @@ def check_gpus(
                 calibrated=verdict.calibrated,
                 notes=list(verdict.notes),
             )
+            if check.outcome != "swapped":
+                origins[visit.Index] = origins[before.Index]
         checks[visit.Index] = check
 
     strangers = [number for number, check in checks.items() if check.outcome in ("swapped", "new")]
@@ -88,7 +93,7 @@ def check_gpus(
                 dies = earlier["gpu_uuid"][earlier["model"] == checks[number].model].nunique()
                 checks[number] = _recognised(checks[number], visits.at[other, "gpu_uuid"], verdict, dies)
                 break
-    return list(checks.values())
+    return list(checks.values()), origins
 
 
 def _recognised(check: GpuCheck, uuid: str, verdict: Verdict, comparisons: int) -> GpuCheck:

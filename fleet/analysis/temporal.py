@@ -42,7 +42,10 @@ class DriftPoint:
 
 @dataclass(frozen=True)
 class Drift:
-    """Root-mean-square distances from each GPU's first visit; `neighbour_distance` gives them a scale."""
+    """Root-mean-square distances from each GPU's first visit; `neighbour_distance` gives them a scale.
+
+    Every visit is a point. The other figures leave out the `other_die_visits`, which are no drift.
+    """
 
     model: str
     sm_count: int | None
@@ -50,8 +53,9 @@ class Drift:
     channel: str
     chips: int
     later_visits: int
-    median_distance: float
-    largest_distance: float
+    other_die_visits: int
+    median_distance: float | None
+    largest_distance: float | None
     neighbour_distance: float | None
     points: list[DriftPoint]
 
@@ -88,7 +92,7 @@ def _rounds(group: Measurements, after: np.ndarray) -> Iterator[tuple[Measuremen
         yield group.where(enrolled), tested
 
 
-def drift(group: Measurements, visits: pd.DataFrame) -> Drift | None:
+def drift(group: Measurements, visits: pd.DataFrame, origins: np.ndarray) -> Drift | None:
     """None unless some GPU was visited twice at a known time."""
     numbers, means = visit_means(group, visits)
     seen = visits.loc[numbers].assign(row=np.arange(len(numbers))).dropna(subset="measured_at")
@@ -98,7 +102,8 @@ def drift(group: Measurements, visits: pd.DataFrame) -> Drift | None:
         return None
     scale = np.sqrt(means.shape[1])
     apart = np.array([np.linalg.norm(means[v.row] - means[v.first]) / scale for v in again.itertuples()])
-    later = apart[(again["row"] != again["first"]).to_numpy()]
+    same_die = origins[numbers[again["row"]]] == origins[numbers[again["first"]]]
+    later = apart[same_die & (again["row"] != again["first"]).to_numpy()]
     firsts = seen.drop_duplicates("gpu_uuid")
     dies, enrolled = firsts["gpu_uuid"].to_numpy(dtype=object), means[firsts["row"]]
     neighbours = match(enrolled, dies, enrolled, dies).other / scale
@@ -109,8 +114,9 @@ def drift(group: Measurements, visits: pd.DataFrame) -> Drift | None:
         group.channel,
         chips=again["gpu_uuid"].nunique(),
         later_visits=len(later),
-        median_distance=float(np.median(later)),
-        largest_distance=float(later.max()),
+        other_die_visits=int((~same_die).sum()),
+        median_distance=float(np.median(later)) if len(later) else None,
+        largest_distance=float(later.max()) if len(later) else None,
         neighbour_distance=float(np.median(neighbours)) if len(dies) > 1 else None,
         points=[
             DriftPoint(visit.gpu_uuid, visit.run_id, visit.measured_at, visit.restart, float(distance))

@@ -15,6 +15,7 @@ from fleet.reports.gpu_checks import RESTART_NAMES, gpu_checks
 from fleet.reports.groups import channel_notes, family, family_title
 from fleet.reports.host_history import host_history
 from fleet.reports.source import Source
+from fleet.text import counted
 
 TITLE = "Across restarts and over time"
 PUBLISHED = (
@@ -30,8 +31,9 @@ def build(source: Source) -> Report:
     rows, reboots = source.read("fingerprints", channel=None), source.read("reboots")
     visits = find_visits(rows, reboots)
     matched = [result for group in source.measurements for result in across_restarts(group, visits)]
-    drifts = [result for group in source.measurements if (result := drift(group, visits))]
-    gpus = gpu_checks(check_gpus(rows, source.measurements, visits, source.calibrations))
+    checks, origins = check_gpus(rows, source.measurements, visits, source.calibrations)
+    drifts = [result for group in source.measurements if (result := drift(group, visits, origins))]
+    gpus = gpu_checks(checks)
     hosts = host_history(source, rows, reboots)
 
     sections = list(gpus.sections)
@@ -76,14 +78,18 @@ def _drift(drifts: Sequence[Drift]) -> Iterator[Block]:
                     each.channel,
                     each.chips,
                     each.later_visits,
-                    f"{each.median_distance:.3g}",
-                    f"{each.largest_distance:.3g}",
-                    None if each.neighbour_distance is None else f"{each.neighbour_distance:.3g}",
+                    *map(_distance, [each.median_distance, each.largest_distance, each.neighbour_distance]),
                 ]
                 for each in channels
             ],
         )
+        if others := max(each.other_die_visits for each in channels):
+            yield Note(f"Not counted as drift: {counted(others, 'visit')} of another die under a known UUID.")
         yield _drift_chart(max(channels, key=_clarity))
+
+
+def _distance(value: float | None) -> str | None:
+    return None if value is None else f"{value:.3g}"
 
 
 def _clarity(result: Drift) -> tuple[float, bool]:

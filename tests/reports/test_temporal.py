@@ -131,7 +131,21 @@ def test_repeated_runs_show_drift_and_the_night_of_a_swap(tmp_path):
     # The rig's dies lie 0.002 * sqrt(2) apart, and the means of its visits a twentieth of that.
     assert changed == pytest.approx([0, 0.00014, 0.0028, 0.0028], rel=0.25)
     assert drift["neighbour_distance"] == pytest.approx(0.0028, rel=0.25)
+    assert (drift["later_visits"], drift["other_die_visits"]) == (4, 2)
+    assert drift["largest_distance"] == pytest.approx(0.00014, rel=0.35)
     assert report["groups"] == []
+
+
+def test_a_swap_alone_gives_no_drift_figure(tmp_path):
+    drift = temporal(store(tmp_path, visit(0) + visit(9, claims=0, day=1)))["drift"][1]
+    assert (drift["other_die_visits"], drift["median_distance"], drift["largest_distance"]) == (1, None, None)
+
+
+def test_two_dies_under_one_uuid_are_no_drift(tmp_path):
+    rows = [row for day in range(2) for row in visit(0, day=day) + visit(9, claims=0, day=day, host="twin")]
+    drift = temporal(store(tmp_path, rows))["drift"][1]
+    assert (drift["later_visits"], drift["other_die_visits"]) == (1, 2)
+    assert drift["largest_distance"] == pytest.approx(0.00014, rel=0.35)
 
 
 def test_a_run_with_another_protocol_does_not_break_the_chain(tmp_path):
