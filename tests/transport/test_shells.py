@@ -59,7 +59,7 @@ def test_login_shells_that_are_not_sh(sshd, shell):
             "direct TCP",
         ),
         (
-            """echo "Error: Your SSH client doesn't support PTY"; sleep 600""",
+            """echo "Error: Your SSH client doesn't support PTY"; cat >/dev/null""",
             "ssh-needs-terminal",
             "direct TCP",
         ),
@@ -70,7 +70,7 @@ def test_login_shells_that_are_not_sh(sshd, shell):
             "change",
         ),
         (
-            """echo 'Please login as the user "ubuntu" rather than the user "root".'; sleep 600""",
+            """echo 'Please login as the user "ubuntu" rather than the user "root".'; cat >/dev/null""",
             "ssh-wrong-user",
             "ubuntu",
         ),
@@ -84,7 +84,7 @@ def test_logins_that_give_no_shell(sshd, login, code, words):
     assert (error.code, words in str(error)) == (code, True)
 
 
-@pytest.mark.parametrize("login", ["sleep 600", "cat", "read answer; exec sh"])
+@pytest.mark.parametrize("login", ["cat >/dev/null", "cat", "read answer; exec sh"])
 def test_logins_that_hang_echo_or_swallow_input(sshd, monkeypatch, login):
     monkeypatch.setattr(ssh_channel, "SHELL_SECONDS", 3)
     assert failure(forcing(sshd, login), sshd.access).code == "ssh-shell-stuck"
