@@ -58,7 +58,7 @@ def _each(rule: Rule, names: str) -> dict[str, Rule]:
 
 # A key is a column, or "column.field" inside a struct. With "table." in front, it holds for that table alone.
 RULES: dict[str, Rule] = {
-    **_each(keep, "source status error_code outcome condition protocol channel"),
+    **_each(keep, "source status error_code outcome condition protocol channel sharing"),
     **_each(keep, "model compute_capability driver compiler runtime cuda nccl kernel numa unreadable"),
     **_each(keep, "gpus.model gpus.vbios cpu.model cpu.microcode bios.version"),
     **_each(keep, "sweep workload trial output_sha256"),
@@ -80,6 +80,7 @@ RULES: dict[str, Rule] = {
     "probe": _kept_if_built_in("probe"),
     "custom.protocol": hashed("protocol"),
     **_each(drop, "gpus.serial gpus.pci_id address_before address_after host_key_before host_key_after"),
+    **_each(drop, "serial pci_id"),
     **_each(drop, "message hint diagnostics error python data"),
 }
 

@@ -37,6 +37,8 @@ _GPU = {
     "boot": pa.string(),
     "config_sha256": pa.string(),
     "gpu_uuid": pa.string(),
+    "serial": pa.string(),
+    "pci_id": pa.string(),
     "mig_slice": pa.bool_(),
     "mig_parent": pa.string(),
     "model": pa.string(),
@@ -52,6 +54,10 @@ _GPU = {
     "gpu_seconds": pa.float64(),
     "busy": pa.bool_(),
     "throttled": pa.bool_(),
+    # Other work took turns with the measurement, though the driver showed none.
+    "disturbed": pa.bool_(),
+    # "mps" or "vgpu", where the GPU is shared out in a way that its process list does not show.
+    "sharing": pa.string(),
     "temperature_c": pa.float32(),
     "sm_clock_mhz": pa.float32(),
     "max_sm_clock_mhz": pa.float32(),
