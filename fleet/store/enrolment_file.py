@@ -8,8 +8,8 @@ from pydantic import BaseModel, Field, FiniteFloat, ValidationError, model_valid
 
 from fleet.errors import InputError
 from fleet.records import Row
-from fleet.store.schemas import FORMAT_VERSION
 
+FILE_VERSION = 1
 MAX_BYTES = 256 << 20
 
 
@@ -58,7 +58,7 @@ def unusable(path: Path, why: object) -> InputError:
 
 
 def write_enrolments(path: Path, rows: list[Row]) -> None:
-    text = _File.model_validate({"fleet_enrolments": FORMAT_VERSION, "dies": rows}).model_dump_json()
+    text = _File.model_validate({"fleet_enrolments": FILE_VERSION, "dies": rows}).model_dump_json()
     try:
         with path.open("x", encoding="utf-8") as file:
             file.write(text + "\n")
@@ -73,7 +73,7 @@ def read_enrolments(path: Path) -> list[Row]:
         if path.stat().st_size > MAX_BYTES:
             raise unusable(path, f"it is larger than {MAX_BYTES >> 20} MiB")
         text = path.read_text(encoding="utf-8-sig")
-        if _Version.model_validate_json(text).fleet_enrolments > FORMAT_VERSION:
+        if _Version.model_validate_json(text).fleet_enrolments > FILE_VERSION:
             raise unusable(path, "a newer fleet wrote it")
         return _File.model_validate_json(text).model_dump()["dies"]
     except OSError as error:

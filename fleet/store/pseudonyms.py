@@ -58,29 +58,30 @@ def _each(rule: Rule, names: str) -> dict[str, Rule]:
 
 # A key is a column, or "column.field" inside a struct. With "table." in front, it holds for that table alone.
 RULES: dict[str, Rule] = {
-    **_each(keep, "source status error_code outcome condition protocol channel sharing"),
+    **_each(keep, "source status error_code outcome condition protocol channel sharing verdict kind cause"),
     **_each(keep, "model compute_capability driver compiler runtime cuda nccl kernel numa unreadable"),
     **_each(keep, "gpus.model gpus.vbios cpu.model cpu.microcode bios.version"),
     **_each(keep, "sweep workload trial output_sha256"),
     **_each(keep, "template.channel matcher evidence.drivers"),
-    **_each(hashed("GPU"), "gpu_uuid mig_parent fitted_on"),
-    **_each(hashed("host"), "host hostname"),
+    **_each(hashed("GPU"), "gpu_uuid mig_parent fitted_on matches other_uuid"),
+    **_each(hashed("host"), "host hostname other_host"),
     # A configuration's hash covers serial numbers, and could confirm a guess at them.
     **_each(hashed("config"), "config_sha256 fingerprint_sha256"),
     **_each(_boot, "boot boot_before boot_after"),
-    "run_id": _run,
+    **_each(_run, "run_id earlier_run_id"),
     "unit_id": hashed("unit"),
     "groups": hashed("group"),
     "label": hashed("label"),
-    "die_id": hashed("die"),
-    "machine_id": hashed("machine"),
+    **_each(hashed("die"), "die_id found_id"),
+    **_each(hashed("machine"), "machine_id machine"),
+    "subject": hashed("subject"),
     # Hashed, the placeholder would look like an identifier that hosts share.
     "dmi_uuid": lambda key, text: text if text == "unknown" else hashed("dmi")(key, text),
     "job": _kept_if_built_in("job"),
     "probe": _kept_if_built_in("probe"),
     "custom.protocol": hashed("protocol"),
     **_each(drop, "gpus.serial gpus.pci_id address_before address_after host_key_before host_key_after"),
-    **_each(drop, "serial pci_id"),
+    **_each(drop, "serial pci_id notes watch_reason retire_reason"),
     **_each(drop, "message hint diagnostics error python data"),
 }
 

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import pyarrow as pa
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 VERSION_KEY = b"fleet.format_version"
 
 TIME = pa.timestamp("us", tz="UTC")
@@ -65,7 +65,19 @@ _GPU = {
 }
 
 
-_ENROLLED = ("gpu_uuid", "boot", "model", "sm_count", "protocol", "driver", "compiler", "sm_clock_mhz")
+def _of_gpu(*names: str) -> dict[str, pa.DataType]:
+    return {name: _GPU[name] for name in names}
+
+
+# A run may be judged again. Its rows of `verdicts` and `incidents` with the latest `judged_at` hold.
+_JUDGED = {
+    **PROVENANCE,
+    "judged_at": TIME,
+    "machine": pa.string(),
+    **_of_gpu("gpu_uuid", "serial", "pci_id"),
+    "die_id": pa.string(),
+    "label": pa.string(),
+}
 _RATE = pa.struct(dict.fromkeys(("value", "low", "high"), pa.float64()))
 
 
@@ -97,12 +109,25 @@ TABLES: dict[str, Table] = {
         gpu_uuid=pa.string(),
         replicate=pa.int32(),
         attempt=pa.int32(),
+        # How many units this step has on this host.
+        expected=pa.int32(),
         status=pa.string(),
         error_code=pa.string(),
         message=pa.string(),
         hint=pa.string(),
         diagnostics=pa.string(),
         python=pa.string(),
+    ),
+    # A row for each step and host that a run was meant to reach, stored before any is contacted.
+    "scopes": _table(
+        ("run_id",),
+        **PROVENANCE,
+        job=pa.string(),
+        probe=pa.string(),
+        # The user chose some of the host's GPUs, or a scheduler allotted them.
+        partial=pa.bool_(),
+        # Where the host is the controller itself: which machine that was.
+        machine=pa.string(),
     ),
     "hosts": _table(
         ("run_id",),
@@ -179,14 +204,61 @@ TABLES: dict[str, Table] = {
         die_id=pa.string(),
         label=pa.string(),
         watch=pa.bool_(),
+        watched_at=TIME,
+        watch_reason=pa.string(),
+        retired_at=TIME,
+        retire_reason=pa.string(),
         enrolled_at=TIME,
-        **{name: _GPU[name] for name in _ENROLLED},
+        machine=pa.string(),
+        **_of_gpu("gpu_uuid", "serial", "pci_id", "boot", "model", "sm_count", "compute_capability"),
+        **_of_gpu("protocol", "driver", "compiler", "sm_clock_mhz"),
         template=pa.list_(pa.struct([("channel", pa.string()), ("measurements", pa.list_(VECTOR))])),
     ),
+    "verdicts": _table(
+        ("run_id",),
+        **_JUDGED,
+        **_of_gpu("boot", "model"),
+        partial=pa.bool_(),
+        # Against the die that was expected, which is `die_id` if it is enrolled. "new" if none was.
+        verdict=pa.string(),
+        score=pa.float64(),
+        threshold=pa.float64(),
+        different_above=pa.float64(),
+        calibrated=pa.bool_(),
+        # The run that measured the expected die.
+        earlier_run_id=pa.string(),
+        # The die that the GPU turned out to be, enrolled or not, and its UUID if that was another.
+        found_id=pa.string(),
+        matches=pa.string(),
+        notes=pa.list_(pa.string()),
+    ),
+    "incidents": _table(
+        ("run_id",),
+        **_JUDGED,
+        kind=pa.string(),
+        message=pa.string(),
+        # The error code behind an `unchecked` or `doubtful` GPU.
+        cause=pa.string(),
+        # The same for one matter in every run.
+        subject=pa.string(),
+        # A suspect that `verify` or a schedule has raised, and will not raise again.
+        raised=pa.bool_(),
+    ),
+    # Whether two GPUs were found to take turns on one die.
+    "proofs": _table(
+        ("run_id",),
+        **PROVENANCE,
+        gpu_uuid=pa.string(),
+        other_host=pa.string(),
+        other_uuid=pa.string(),
+        outcome=pa.string(),
+        message=pa.string(),
+    ),
+    # The latest row for a model, protocol and matcher holds. One with no thresholds withdraws the others.
     "calibrations": _table(
         ("run_id",),
         **PROVENANCE,
-        **{name: _GPU[name] for name in ("model", "sm_count", "protocol")},
+        **_of_gpu("model", "sm_count", "protocol"),
         matcher=pa.string(),
         thresholds=pa.struct(
             {"scales": pa.list_(pa.float64()), "same": pa.float64(), "different": pa.float64()}
