@@ -1,6 +1,13 @@
 import pytest
 
+from tests.rig.slow import is_slow
 from tests.rig.sshd import Sshd
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in filter(is_slow, items):
+        item.add_marker(pytest.mark.slow)
 
 
 @pytest.fixture(autouse=True)
