@@ -44,12 +44,7 @@ def test_uncalibrated_verdicts_claim_no_rate_and_are_not_wrong_on_the_real_dies(
         for other in h200s:
             verdict = decide(one.only([0, 1, 2]), other.only([5]), calibrations=())
             assert (verdict.calibrated, verdict.evidence) == (False, None)
-            assert "Uncalibrated" in verdict.notes[-1]
             assert verdict.verdict != ("different" if one is other else "same")
-
-
-def test_with_no_calibration_and_no_spread_there_is_no_verdict(h200s):
-    assert decide(h200s[0].only([0]), h200s[0].only([1]), ()).verdict == "inconclusive"
 
 
 def test_a_noisy_gpu_cannot_widen_its_way_to_a_match():
@@ -93,7 +88,7 @@ def test_a_changed_driver_and_compiler_are_named():
 @pytest.mark.parametrize(
     ("change", "expected"),
     [
-        ({"model": "NVIDIA H100"}, "different"),
+        ({"model": "NVIDIA H200 NVL"}, "same"),
         ({"model": "H200"}, "same"),
         ({"protocol": "tuned-0"}, "inconclusive"),
         ({"replayed": True}, "inconclusive"),

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fleet.analysis.verdicts.matchers import Matcher, score
+from fleet.analysis.verdicts.matchers import Matcher, family, score
 from fleet.analysis.verdicts.templates import Template
 
 _TINY = 1e-12
@@ -71,10 +71,12 @@ class Calibration:
 
 
 def calibration_for(template: Template, matcher: Matcher, known: Iterable[Calibration]) -> Calibration | None:
-    wanted = (template.kind.model, template.kind.sm_count, template.kind.protocol, matcher.name)
-    return next(
-        (each for each in known if (each.model, each.sm_count, each.protocol, each.matcher) == wanted), None
-    )
+    kind = template.kind
+    for each in known:
+        alike = (each.matcher, each.sm_count) == (matcher.name, kind.sm_count)
+        if alike and each.model == kind.model and family(each.protocol) == family(kind.protocol):
+            return each
+    return None
 
 
 def vouches_for(evidence: Evidence | None, comparisons: int) -> bool:

@@ -6,6 +6,10 @@ from dataclasses import dataclass
 import numpy as np
 
 Channels = Mapping[str, np.ndarray]
+# Changes whenever a verdict on the same measurements could.
+VERSION = "2a"
+# Protocols that measure a channel of one name in exactly the same way.
+TUNED = ("tuned-1", "tuned-2")
 
 
 @dataclass(frozen=True)
@@ -52,7 +56,7 @@ class Matcher:
         )
 
 
-def score(apart: np.ndarray, scales: Sequence[float]) -> np.ndarray:
+def score(apart: np.ndarray, scales: Sequence[float] | np.ndarray) -> np.ndarray:
     """The largest part, in units of a die's usual distance from itself. Dies must agree in every part."""
     return (apart / np.asarray(scales)).max(axis=-1)
 
@@ -67,6 +71,11 @@ NUMERICAL = Matcher(
 # Best first. Verdicts use the first that a protocol's channels allow; reports show the rest as well.
 FOR_VERDICTS = (FUSED, PER_SM)
 VERDICT_CHANNELS = sorted({channel for matcher in FOR_VERDICTS for channel in matcher.channels})
+
+
+def family(protocol: str) -> str:
+    """Protocols of one family can be compared on the channels that they share."""
+    return TUNED[0] if protocol in TUNED else protocol
 
 
 def matcher_for(channels: Collection[str]) -> Matcher | None:

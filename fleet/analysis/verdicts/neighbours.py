@@ -1,16 +1,135 @@
 """The close pairs among very many templates, in bounded memory."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from functools import reduce
+from functools import cache, reduce
+from itertools import product
 
 import numpy as np
 
-from fleet.analysis.verdicts.calibration import Thresholds
+from fleet.analysis.verdicts.calibration import Calibration, Thresholds
+from fleet.analysis.verdicts.decision import comparable, renamed, shared_matcher, thresholds_of
 from fleet.analysis.verdicts.matchers import score
 from fleet.analysis.verdicts.templates import Template
 
 ROWS_AT_ONCE = 256
 PAIRS_AT_ONCE = 1 << 14
+# A bound comes from other arithmetic than the score.
+_SLACK = 1.001
+
+
+Pairs = tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]
+
+
+def alike(
+    seen: Sequence[Template], known: Sequence[Template] | None, calibrations: Sequence[Calibration]
+) -> Iterator[Pairs]:
+    """Batches of (index in seen, index in known, score, matched): the pairs that are not plainly different.
+
+    Each agrees with `decide(known[column], seen[row])`. With no `known`, each pair within `seen` comes
+    once, and the earlier of the two stands as the known one.
+    """
+    for search in _searches(seen, seen if known is None else known, calibrations):
+        yield from search.alike(within=known is None)
+
+
+def nearest(
+    seen: Sequence[Template], known: Sequence[Template], calibrations: Sequence[Calibration]
+) -> list[int | None]:
+    """For each of `seen`, the known template nearest to a match. None if it has a score with none."""
+    best, found = np.full(len(seen), np.inf), np.full(len(seen), -1)
+    for search in _searches(seen, known, calibrations):
+        for rows, columns, nearness in search.nearest():
+            nearer = nearness < best[rows]
+            best[rows[nearer]], found[rows[nearer]] = nearness[nearer], columns[nearer]
+    return [None if index < 0 else index for index in found.tolist()]
+
+
+def _searches(
+    seen: Sequence[Template], known: Sequence[Template], calibrations: Sequence[Calibration]
+) -> Iterator["_Search"]:
+    for ours, theirs in product(_sorts(seen), _sorts(known)):
+        if comparable(theirs.templates[0], ours.templates[0]):
+            yield _Search(ours, theirs, calibrations)
+
+
+class _Sort:
+    """Templates that can all be compared with the same others, and in the same way."""
+
+    def __init__(self, among: Sequence[Template], indices: list[int]) -> None:
+        self.indices = np.array(indices)
+        self.templates = [among[index] for index in indices]
+        self.centres = cache(lambda matcher: matcher.centres([each.channels for each in self.templates]))
+
+
+def _sorts(found: Sequence[Template]) -> list[_Sort]:
+    indices = defaultdict(list)
+    for index, each in enumerate(found):
+        if not each.impairment:
+            indices[each.kind, each.compute_capability, *each.channels].append(index)
+    return [_Sort(found, each) for each in indices.values()]
+
+
+class _Search:
+    """One sort against another. A matrix product bounds every score, so that few need working out."""
+
+    def __init__(self, seen: _Sort, known: _Sort, calibrations: Sequence[Calibration]) -> None:
+        matcher = shared_matcher(known.templates[0], seen.templates[0])
+        assert matcher
+        self.matcher, self.rows, self.columns = matcher, seen.indices, known.indices
+        self.ours, self.theirs = seen.centres(matcher), known.centres(matcher)
+        thresholds = [thresholds_of(each, matcher, calibrations)[0] for each in known.templates]
+        self.scales = np.array([each.scales for each in thresholds])
+        self.same = thresholds[0].same
+        self.limit = self.same if renamed(known.templates[0], seen.templates[0]) else thresholds[0].different
+
+    def alike(self, within: bool) -> Iterator[Pairs]:
+        for block, bound in self._bounds(within):
+            rows, columns = np.nonzero(bound <= _SLACK * self.limit**2)
+            rows = block[rows]
+            if within:
+                later = self.rows[rows] > self.columns[columns]
+                rows, columns = rows[later], columns[later]
+            scores = self._scores(rows, columns)
+            if (close := scores <= self.limit).any():
+                yield (
+                    self.rows[rows[close]],
+                    self.columns[columns[close]],
+                    scores[close],
+                    scores[close] <= self.same,
+                )
+
+    def nearest(self) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
+        for block, bound in self._bounds(within=False):
+            guess = bound.argmin(axis=1)
+            possible = bound <= _SLACK * np.square(self._scores(block, guess))[:, None]
+            possible[np.arange(len(block)), guess] = True
+            rows, columns = np.nonzero(possible)
+            scores = self._scores(block[rows], columns)
+            order = np.lexsort((scores, rows))
+            best = order[np.searchsorted(rows[order], np.arange(len(block)))]
+            yield self.rows[block], self.columns[columns[best]], scores[best] / self.same
+
+    def _bounds(self, within: bool) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        """No peak is below the root mean square, so the largest product is at most the squared score."""
+        factors = [_factors(ours, theirs, 1) for ours, theirs in zip(self.ours, self.theirs, strict=True)]
+        factors = [
+            (a, b / np.square(scale)[:, None]) for (a, b), scale in zip(factors, self.scales.T, strict=True)
+        ]
+        for start in range(0, len(self.rows), ROWS_AT_ONCE):
+            block = np.arange(start, min(start + ROWS_AT_ONCE, len(self.rows)))
+            end = np.searchsorted(self.columns, self.rows[block[-1]]) if within else None
+            yield block, reduce(np.maximum, (a[block] @ b[:end].T for a, b in factors))
+
+    def _scores(self, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
+        batches = [slice(start, start + PAIRS_AT_ONCE) for start in range(0, len(rows) + 1, PAIRS_AT_ONCE)]
+        apart = [
+            self.matcher.apart(
+                [part[rows[batch]] for part in self.ours], [part[columns[batch]] for part in self.theirs]
+            )
+            for batch in batches
+        ]
+        return score(np.concatenate(apart), self.scales[columns])
 
 
 def close_pairs(

@@ -1,34 +1,45 @@
 """Fingerprint rows as templates: all that one sitting with one GPU measured, under one protocol."""
 
-from collections import defaultdict
+from collections import defaultdict, namedtuple
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
-from datetime import datetime
-from typing import Any, NamedTuple
+from datetime import UTC, datetime
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
-import pandas as pd
+import pyarrow as pa
 
-from fleet.analysis.verdicts.matchers import FOR_VERDICTS, Matcher, matcher_for
+from fleet.analysis.verdicts.columns import listed, vectors
+from fleet.analysis.verdicts.matchers import FOR_VERDICTS, PER_SM, TUNED, Matcher, matcher_for
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 _IMPAIRMENTS = {
     "busy": "was busy with other work",
     "throttled": "was throttled",
+    "disturbed": "took turns with hidden work",
     "mig_slice": "is a MIG slice",
 }
-_SITTING = ("run_id", "host", "gpu_uuid", "boot")
-COLUMNS = [
-    *_SITTING,
+_COPIED = (
+    *("run_id", "host", "gpu_uuid", "boot", "measured_at"),
+    *("driver", "compiler", "serial", "pci_id", "compute_capability"),
+)
+_SCALARS = [
+    *_COPIED,
     *_IMPAIRMENTS,
-    *("model", "sm_count", "protocol", "source", "driver", "compiler", "sm_clock_mhz", "measured_at"),
-    *("step", "replicate", "unit_id", "condition", "channel", "values", "gpu_seconds"),
+    *("model", "sm_count", "protocol", "source", "sm_clock_mhz"),
+    *("step", "replicate", "unit_id", "condition", "channel", "gpu_seconds"),
 ]
+COLUMNS = [*_SCALARS, "values"]
+_Row = namedtuple("_Row", [*COLUMNS, "sound"])  # type: ignore[misc]
+_UNDATED = datetime.max.replace(tzinfo=UTC)
 # P2 and P3 come from the same launches, as do a lap race's two channels, and each pair repeats one cost.
 _COSTED_ELSEWHERE = ("p3", "latency-tickets", "sag-tickets")
 
 
 class Kind(NamedTuple):
-    """Only templates of one kind are ever compared."""
+    """What was measured, and how."""
 
     model: str
     sm_count: int | None
@@ -55,6 +66,10 @@ class Template:
     driver: str | None = None
     compiler: str | None = None
     sm_clock_mhz: float | None = None
+    # None where it was not recorded.
+    serial: str | None = None
+    pci_id: str | None = None
+    compute_capability: str | None = None
     # Why these measurements can decide nothing, if so: completes "The GPU ...".
     impairment: str | None = None
     processes: tuple[str, ...] = ()
@@ -64,6 +79,11 @@ class Template:
     @property
     def matcher(self) -> Matcher | None:
         return matcher_for(self.channels)
+
+    @property
+    def kept_channels(self) -> dict[str, np.ndarray]:
+        """What an enrolment stores: all that a verdict can use."""
+        return {name: self.channels[name] for name in sorted(self.matcher.channels if self.matcher else ())}
 
     @property
     def sitting(self) -> tuple[str | None, ...]:
@@ -84,20 +104,26 @@ class Template:
         )
 
 
-def templates(rows: pd.DataFrame) -> list[Template]:
+def templates(rows: "pa.Table | pd.DataFrame") -> list[Template]:
     """One for each sitting and protocol, oldest first."""
-    rows = rows.reindex(columns=COLUMNS).sort_values(
-        ["measured_at", "run_id", "step", "replicate", "condition"]
-    )
+    if not len(rows):
+        return []
+    if not isinstance(rows, pa.Table):
+        rows = pa.Table.from_pandas(rows.filter(COLUMNS), preserve_index=False)
+    columns = [listed(rows[name]) if name in rows.column_names else [None] * len(rows) for name in _SCALARS]
     sittings: dict[tuple, dict[tuple, list[Any]]] = defaultdict(lambda: defaultdict(list))
-    for row in rows.astype(object).where(rows.notna(), None).itertuples(index=False):
-        sm_count = None if row.sm_count is None else int(row.sm_count)
-        kind = Kind(row.model, sm_count, row.protocol, row.source == "replayed")
-        # Imported files name no boot, so there the phase marks the restart.
-        sitting = (row.run_id, row.host, row.gpu_uuid, row.boot, row.condition == "restarted")
-        if row.gpu_uuid and row.values is not None and len(row.values):
-            sittings[kind, sitting][row.run_id, row.unit_id, row.condition].append(row)
-    return [_template(kind, list(measurements.values())) for (kind, _), measurements in sittings.items()]
+    for row in sorted(map(_Row._make, zip(*columns, *vectors(rows["values"]), strict=True)), key=_age):
+        if row.gpu_uuid and len(row.values):
+            kind = (row.model, row.sm_count and int(row.sm_count), row.protocol, row.source == "replayed")
+            # Imported files name no boot, so there the phase marks the restart.
+            sitting = (row.run_id, row.host, row.gpu_uuid, row.boot, row.condition == "restarted")
+            sittings[kind, sitting][row.unit_id, row.condition].append(row)
+    return [_template(Kind(*kind), list(found.values())) for (kind, _), found in sittings.items()]
+
+
+def _age(row: Any) -> tuple:
+    time = row.measured_at or _UNDATED
+    return time, row.run_id or "", row.step or 0, row.replicate or 0, row.condition or ""
 
 
 def by_boot(found: Sequence[Template]) -> tuple[list[Template], list[Template]]:
@@ -120,30 +146,28 @@ def preferred(found: Iterable[Template]) -> list[Template]:
 
 def merit(template: Template) -> int:
     """Lower for a protocol that tells dies apart better."""
-    return FOR_VERDICTS.index(template.matcher) if template.matcher else len(FOR_VERDICTS)
+    return _rank(template.matcher)
+
+
+def _rank(matcher: Matcher | None) -> int:
+    return FOR_VERDICTS.index(matcher) if matcher else len(FOR_VERDICTS)
 
 
 def _template(kind: Kind, measurements: list[list[Any]]) -> Template:
     """From the sound measurements, or failing that from the first, with the reason."""
-    names = {row.channel for rows in measurements for row in rows}
-    read = [(rows, *_measurement(rows, names, kind)) for rows in measurements]
-    kept = [each for each in read if each[2] is None] or read[:1]
-    shapes = {name: len(values) for name, values in kept[0][1].items()}
-    kept = [each for each in kept if shapes == {name: len(values) for name, values in each[1].items()}]
+    read = [(rows, *_measurement(rows, kind)) for rows in measurements]
+    sound = [each for each in read if each[2] is None] or read[:1]
+    # A check's repeats may leave out channels that the first measurements have, and that no verdict needs.
+    matcher = min((matcher_for(channels) for _, channels, _ in sound), key=_rank)
+    kept = [each for each in sound if matcher_for(each[1]) is matcher]
+    names = [name for name in kept[0][1] if _all_have(name, [channels for _, channels, _ in kept])]
     firsts = [rows[0] for rows, _, _ in kept]
     clocks = [row.sm_clock_mhz for row in firsts if row.sm_clock_mhz]
-    last = firsts[-1]
     return Template(
         kind,
-        {name: np.array([vectors[name] for _, vectors, _ in kept]) for name in shapes},
-        last.gpu_uuid,
-        last.host,
-        last.run_id,
-        last.boot,
-        last.measured_at,
-        last.driver,
-        last.compiler,
-        sorted(clocks)[len(clocks) // 2] if clocks else None,
+        {name: np.array([channels[name] for _, channels, _ in kept], dtype=np.float64) for name in names},
+        **{name: getattr(firsts[-1], name) for name in _COPIED},
+        sm_clock_mhz=sorted(clocks)[len(clocks) // 2] if clocks else None,
         impairment=kept[0][2],
         processes=tuple(f"{row.run_id}/{row.unit_id}" for row in firsts),
         conditions=tuple(row.condition for row in firsts),
@@ -151,32 +175,44 @@ def _template(kind: Kind, measurements: list[list[Any]]) -> Template:
     )
 
 
+def _all_have(name: str, measurements: list[dict[str, np.ndarray]]) -> bool:
+    return len({len(channels.get(name, ())) for channels in measurements}) == 1
+
+
 def _cost(rows: list[Any]) -> float:
     return sum(row.gpu_seconds or 0 for row in rows if row.channel not in _COSTED_ELSEWHERE)
 
 
-def _measurement(rows: list[Any], names: set[str], kind: Kind) -> tuple[dict[str, np.ndarray], str | None]:
+def _measurement(rows: list[Any], kind: Kind) -> tuple[dict[str, np.ndarray], str | None]:
     """Each channel's mean over the epochs, and what spoils them."""
-    epochs: dict[str, list[np.ndarray]] = defaultdict(list)
+    epochs: dict[str, list[np.ndarray]] = {}
     for row in rows:
-        if not epochs[row.channel] or len(row.values) == len(epochs[row.channel][0]):
-            epochs[row.channel].append(row.values)
-    vectors = {name: np.add.reduce(each, dtype=np.float64) / len(each) for name, each in epochs.items()}
-    # P1 is a histogram whose bins vary, and no matcher uses it. Only its cost counts.
-    if len(vectors) > 1:
-        vectors.pop("p1", None)
+        # P1 is a histogram whose bins vary, and no matcher uses it. Only its cost counts.
+        if row.channel == "p1" and len(rows) > 1:
+            continue
+        earlier = epochs.setdefault(row.channel, [])
+        if not earlier or len(row.values) == len(earlier[0]):
+            earlier.append(row.values)
+    channels = {
+        name: each[0] if len(each) == 1 else np.mean(each, axis=0, dtype=np.float64)
+        for name, each in (epochs or {"p1": [rows[0].values]}).items()
+    }
     for flag, reason in _IMPAIRMENTS.items():
         if any(getattr(row, flag) for row in rows):
-            return vectors, reason
-    whole = names - {"p1"} == set(vectors) and is_whole(vectors, kind)
-    return vectors, None if whole else "gave an incomplete measurement"
+            return channels, reason
+    whole = _has_every_sm(channels, kind) and all(row.sound or row.channel == "p1" for row in rows)
+    return channels, None if whole else "gave an incomplete measurement"
+
+
+def _has_every_sm(channels: dict[str, np.ndarray], kind: Kind) -> bool:
+    matcher = matcher_for(channels)
+    if matcher is None or (matcher is PER_SM and kind.protocol in TUNED):
+        return False
+    return all(channels[name].shape[-1] == kind.sm_count for name in matcher.channels)
 
 
 def is_whole(channels: dict[str, np.ndarray], kind: Kind) -> bool:
     """Whether a verdict's channels are there with a value for each SM, and no channel has gaps or is flat."""
-    matcher = matcher_for(channels)
-    return (
-        matcher is not None
-        and all(channels[name].shape[-1] == kind.sm_count for name in matcher.channels)
-        and all(np.isfinite(values).all() and np.ptp(values, axis=-1).all() for values in channels.values())
+    return _has_every_sm(channels, kind) and all(
+        np.isfinite(values).all() and np.ptp(values, axis=-1).all() for values in channels.values()
     )

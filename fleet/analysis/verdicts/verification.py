@@ -26,6 +26,8 @@ PUBLISHED_MATCHER = "published"
 # How many more fingerprints an inconclusive verdict takes.
 REPEATS = 2
 LEAST_DIES_TO_CALIBRATE = 6
+MOST_WRONG = 0.01
+MOST_INCONCLUSIVE = 0.2
 
 
 @dataclass(frozen=True)
@@ -132,6 +134,23 @@ def why_not_calibrate(cohort: Cohort) -> str | None:
         f"It takes {LEAST_DIES_TO_CALIBRATE} dies that were measured again after a load, after a restart "
         f"or in a later run. There are {len(drifted)}."
     )
+
+
+def why_useless(calibration: Calibration) -> str | None:
+    """Why a fit must not be used, if so."""
+    evidence = calibration.evidence
+    rates = {
+        "match another die": (evidence.false_match, MOST_WRONG),
+        "call a die a stranger to itself": (evidence.false_non_match, MOST_WRONG),
+        "be inconclusive": (evidence.inconclusive, MOST_INCONCLUSIVE),
+    }
+    for fault, (rate, most) in rates.items():
+        if rate.value > most:
+            return (
+                f"These thresholds would {fault} in {rate.value:.0%} of comparisons. "
+                "A UUID may have stood for two dies, or one die for two UUIDs."
+            )
+    return None
 
 
 def calibrate(cohort: Cohort, matcher: Matcher, frozen: Calibration | None = None) -> Calibration:
