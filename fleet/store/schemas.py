@@ -175,6 +175,8 @@ TABLES: dict[str, Table] = {
     ),
     "forgery": _measurements(
         sweep=pa.string(),
+        channel=pa.string(),
+        setting=pa.string(),
         blocks=pa.int32(),
         threads=pa.int32(),
         chain=pa.int32(),
@@ -243,6 +245,14 @@ TABLES: dict[str, Table] = {
         subject=pa.string(),
         # A suspect that `verify` or a schedule has raised, and will not raise again.
         raised=pa.bool_(),
+    ),
+    # One GPU's part in a proof. `spans` are the begin and end of each stretch that it ran, in microseconds.
+    "turns": _measurements(
+        sender=pa.bool_(),
+        began_at=pa.float64(),
+        late_seconds=pa.float32(),
+        filled=pa.float32(),
+        spans=pa.list_(pa.int32()),
     ),
     # Whether two GPUs were found to take turns on one die.
     "proofs": _table(
