@@ -23,7 +23,7 @@ from benchmarks import fanout_tools as tools
 from benchmarks.fanout_tools import Round
 from fleet.campaign import DEFAULT_FANOUT
 from fleet.campaign.cluster import ray_cluster
-from fleet.campaign.shards import shard_count
+from fleet.campaign.ray.shards import shard_count
 from fleet.transport.bundle import standalone_script
 from tests.rig.agent import request_for
 from tests.rig.campaigns import resident_bytes

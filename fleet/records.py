@@ -21,7 +21,7 @@ class Host:
     """One machine. Fields left as None are decided by the user's SSH configuration or by a search."""
 
     name: str
-    via: Literal["ssh", "local", "ray"] = "ssh"
+    via: Literal["ssh", "local", "ray", "command", "kubectl", "docker", "slurm"] = "ssh"
     # SSH: a name or address, by default `name`. Ray: one node, by default every GPU node.
     address: str | None = None
     port: int | None = None
@@ -36,6 +36,10 @@ class Host:
     owned: bool = False
     # A recording on the node that stands in for its GPUs; see fleet/agent/replay.py.
     replay: str | None = None
+    # For `via: command`: the words before those that start the shell.
+    command: tuple[str, ...] = ()
+    # The Ray node that reaches this host, with its own keys and configuration.
+    from_node: str | None = None
 
 
 @dataclass(frozen=True)

@@ -1,3 +1,3 @@
-"""Runs plans: dispatch by Ray, retries, restarts, resume and schedules. Emits events and prints nothing."""
+"""Runs plans. `runs` has the entry points. Emits events and prints nothing."""
 
 DEFAULT_FANOUT = 64

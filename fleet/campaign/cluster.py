@@ -11,9 +11,9 @@ from dataclasses import replace
 from unittest.mock import patch
 from urllib.parse import urlsplit
 
-from fleet.campaign.driver import connect_driver, reread_settings, uninterrupted
-from fleet.campaign.embedded import embedded_ray
 from fleet.campaign.environment import environment
+from fleet.campaign.ray.driver import connect_driver, reread_settings, uninterrupted
+from fleet.campaign.ray.embedded import embedded_ray
 from fleet.errors import InputError
 from fleet.records import Host
 

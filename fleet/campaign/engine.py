@@ -1,67 +1,83 @@
-"""Drives a saved run as far as it will go. Starting and resuming differ only in what is already done."""
+"""Drives one part of a saved run as far as it will go. Resuming differs only in what is already done."""
 
-from contextlib import ExitStack
-from pathlib import Path
+from contextlib import closing
 
-from fleet.campaign.cluster import ray_cluster
-from fleet.campaign.context import Campaign, owes
-from fleet.campaign.events import OnEvent, RunStarted
-from fleet.campaign.ledger import Ledger
+from fleet.campaign.events import OnEvent
+from fleet.campaign.fanout import FanOut
 from fleet.campaign.probing import Probing
-from fleet.campaign.recorder import Recorder
-from fleet.campaign.restarts import RollingRestart
-from fleet.campaign.shards import shard_count, visit_by_ray
-from fleet.campaign.state import Options, RunState
-from fleet.campaign.summary import RunSummary, summarise
-from fleet.campaign.visits import visit_here
-from fleet.records import Plan, ProbeStep
+from fleet.campaign.progress.journal import Journal
+from fleet.campaign.progress.recorder import Recorder
+from fleet.campaign.progress.saved import Part
+from fleet.campaign.progress.tally import Tally
+from fleet.campaign.restart.rolling import RollingRestart
+from fleet.records import Host, ProbeStep, Row
 from fleet.store.dataset import Dataset
-from fleet.transport.connect import Access, ConfirmKeys, prepared
+from fleet.store.units import Unit, unit_of
+from fleet.transport.connect import ConfirmKeys
 
 
-def drive(
-    state: RunState,
-    options: Options,
-    dataset: Dataset,
-    confirm_keys: ConfirmKeys | None,
-    emit: OnEvent,
-    *,
-    resuming: bool,
-) -> RunSummary:
-    """Call while holding the run's lock, and with the run marked as being written."""
-    plan, journal, run_id = state.plan(), state.journal(), state.run_id
-    steps = range(len(plan.job.steps))
-    emit(RunStarted(run_id, dataset.location, plan.job.name, len(plan.hosts), len(steps)))
-    with ExitStack() as stack:
-        ledger = Ledger.read(dataset, run_id) if resuming else Ledger()
-        recorder = Recorder(dataset, run_id, plan.job, journal, ledger)
-        stack.callback(recorder.close)
-        if resuming:
-            _repair_units(dataset, run_id, plan, ledger, recorder)
-        owing = [
-            journal.current(host)
-            for host in plan.hosts
-            if any(owes(plan, journal, ledger, host.name, index) for index in steps)
+class Campaign:
+    """What the steps share. Use while holding the run's lock, with the run marked as being written."""
+
+    def __init__(
+        self, dataset: Dataset, run_id: str, part: Part, journal: Journal, tally: Tally, emit: OnEvent
+    ) -> None:
+        self.part = part
+        self.options = part.options
+        self.journal = journal
+        self.tally = tally
+        self.recorder = Recorder(dataset, run_id, part, journal, tally)
+        self.emit = emit
+        # Hosts that failed as a whole. Their later steps wait for `resume`, and cost no more failure rows.
+        self.held: set[str] = set()
+
+    def drive(self, fan: FanOut, confirm_keys: ConfirmKeys | None, unlisted: list[Row]) -> None:
+        with closing(self.recorder):
+            self.recorder.record_scope()
+            self._list(unlisted)
+            owing = {host.name: host for index in self.part.steps for host in self.due(index)}
+            # This machine's own GPUs need not wait for the scope, whose writing loads pyarrow.
+            if any(host.via != "local" for host in owing.values()):
+                self.recorder.flush()
+            fan.prepare(list(owing.values()), confirm_keys)
+            for index, step in self.part.steps.items():
+                if isinstance(step, ProbeStep):
+                    Probing(self, fan, index, step).run()
+                else:
+                    RollingRestart(self, fan, index, step).run()
+
+    def _list(self, unlisted: list[Row]) -> None:
+        hosts = {host.name: host for host in self.part.plan.hosts}
+        attempts = [self.next_attempt(row["host"], row["step"]) for row in unlisted]
+        for row, attempt in zip(unlisted, attempts, strict=True):
+            host, at = hosts[row["host"]], row["measured_at"]
+            self.recorder.record(host, row["step"], unit_of(row), attempt, measured_at=at)
+
+    def due(self, index: int) -> list[Host]:
+        """The hosts that owe this step and may do it now, at their present addresses."""
+        # A later restart closes a step for good: what is measured after it is no baseline.
+        closed = {host for host, later in self.journal.intents if later > index} | self.held
+        return [
+            self.journal.current(host)
+            for host in self.part.plan.hosts
+            if host.name not in closed and not self.tally.steps[host.name, index].is_complete
         ]
-        ssh_config = Path(options.ssh_config) if options.ssh_config else None
-        access = Access(ssh_config=ssh_config, accept_new=options.accept_new)
-        access = stack.enter_context(prepared(owing, access, confirm_keys))
-        if owing and options.use_ray:
-            stack.enter_context(ray_cluster(options.ray_address, shard_count(len(owing), options.fanout)))
-        dispatch = visit_by_ray if options.use_ray else visit_here
-        campaign = Campaign(plan, options, access, journal, ledger, recorder, dispatch, emit)
-        for index, step in enumerate(plan.job.steps):
-            if isinstance(step, ProbeStep):
-                Probing(campaign, index, step).run()
-            else:
-                RollingRestart(campaign, index, step).run()
-    return summarise(run_id, dataset.location, ledger, (plan, journal))
+
+    def next_attempt(self, host: str, index: int) -> int:
+        return self.tally.steps[host, index].attempt + 1
 
 
-def _repair_units(dataset: Dataset, run_id: str, plan: Plan, ledger: Ledger, recorder: Recorder) -> None:
-    hosts = {host.name: host for host in plan.hosts}
-    unlisted = ledger.unlisted_results(dataset, run_id, plan.job)
-    attempts = {(host, index): ledger.accounts[host, index].attempt + 1 for host, index, _ in unlisted}
-    for (host, index, unit), row in unlisted.items():
-        recorder.record(hosts[host], index, unit, attempts[host, index], measured_at=row["measured_at"])
-    recorder.flush()
+def unlisted_results(dataset: Dataset, run_id: str, part: Part, tally: Tally) -> list[Row]:
+    """One row of each result that is in place although a crash kept it out of `units`."""
+    from fleet.store.schemas import TABLES
+
+    unlisted: dict[tuple[str, int, Unit], Row] = {}
+    wanted = ("host", "step", "gpu_uuid", "replicate", "measured_at")
+    for table in {step.probe.table for step in part.steps.values() if isinstance(step, ProbeStep)}:
+        columns = [name for name in TABLES[table].schema.names if name in wanted]
+        for batch in dataset.arrow(table, columns, run_id=run_id).to_batches():
+            for row in batch.to_pylist():
+                host, index = row["host"], row["step"]
+                if index in part.steps and unit_of(row) not in tally.steps[host, index].done:
+                    unlisted[host, index, unit_of(row)] = row
+    return list(unlisted.values())

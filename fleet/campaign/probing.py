@@ -1,18 +1,24 @@
 """One probe step across the hosts: dispatch, check what comes back, and retry what was cut off."""
 
+import threading
 import time
+from collections.abc import Iterator
 from contextlib import closing
 from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import TYPE_CHECKING
 
-from fleet.campaign.context import Campaign
 from fleet.campaign.events import Notice, StepProgress
-from fleet.campaign.ledger import WHOLE_HOST, Unit
-from fleet.campaign.visits import Ended, Report, Visit
+from fleet.campaign.fanout import Ended, FanOut
 from fleet.errors import HostError
-from fleet.records import Host, ProbeStep, RebootStep, Row
-from fleet.store.rows import check_rows
-from fleet.store.schemas import PROVENANCE, TABLES
-from fleet.transport.messages import Failure, Found, Hello, Request, Result
+from fleet.records import Host, ProbeStep, Row
+from fleet.store.units import WHOLE_HOST, Unit
+from fleet.transport.connect import Access, open_channel
+from fleet.transport.messages import Failure, Found, Hello, Record, Request, Result
+from fleet.transport.session import Session
+
+if TYPE_CHECKING:
+    from fleet.campaign.engine import Campaign
 
 # The pauses before the second and third try. They also let a cut-off agent free its GPUs.
 RETRY_PAUSES = (1.0, 3.0)
@@ -24,8 +30,23 @@ BROKEN = TRANSIENT | {"timeout", "malformed-record", "output-flood", "ssh-shell-
 STAND_IN = "index-"
 
 
+def _probe(
+    host: Host, request: Request, access: Access, cancelled: threading.Event
+) -> Iterator[Record | str]:
+    """The agent's records, each after whatever else the node has printed, if that is new."""
+    session, printed = Session(open_channel(host, access), host), ""
+    try:
+        for record in session.run(request, cancelled):
+            if printed != (printed := session.diagnostics):
+                yield printed
+            yield record
+    except HostError:
+        yield session.diagnostics
+        raise
+
+
 @dataclass
-class _HostStep:
+class _Attempt:
     """One attempt at the step on one host, over all its tries."""
 
     host: Host
@@ -34,22 +55,27 @@ class _HostStep:
     settled: set[Unit] = field(default_factory=set)
     python: str | None = None
     diagnostics: str = ""
+    stored_diagnostics: str = ""
     refusal: HostError | None = None
     too_late: HostError | None = None
 
 
 class Probing:
-    def __init__(self, campaign: Campaign, index: int, step: ProbeStep) -> None:
+    def __init__(self, campaign: "Campaign", fan: FanOut, index: int, step: ProbeStep) -> None:
         self._campaign = campaign
+        self._fan = fan
         self._index = index
         self._step = step
-        # A host gets past a reboot step only by restarting.
-        self._restarted = any(isinstance(earlier, RebootStep) for earlier in campaign.plan.job.steps[:index])
+        self._restarted = {
+            name
+            for (name, earlier), row in campaign.tally.restarts.items()
+            if earlier < index and row["boot_after"] not in (None, row["boot_before"])
+        }
         self._open = {
-            host.name: _HostStep(
+            host.name: _Attempt(
                 host,
                 campaign.next_attempt(host.name, index),
-                set(campaign.ledger.accounts[host.name, index].done),
+                set(campaign.tally.steps[host.name, index].done),
             )
             for host in campaign.due(index)
         }
@@ -60,7 +86,7 @@ class Probing:
                 f"This run has already restarted the machine, as {name}, so it is too late for a baseline.",
                 "List the machine once in the inventory.",
             )
-            for (name, later), row in campaign.ledger.restarts.items()
+            for (name, later), row in campaign.tally.restarts.items()
             if later > index and row["boot_after"] != row["boot_before"]
         }
         self._progress = StepProgress(index, step.probe.name, len(self._open))
@@ -71,30 +97,33 @@ class Probing:
             if not self._open:
                 return
             campaign.emit(self._progress)
-            visits = [Visit(work.host, self._request(work)) for work in self._open.values()]
-            with closing(campaign.dispatch(visits, campaign.access, campaign.options.fanout)) as batches:
+            tasks = {
+                name: partial(_probe, work.host, self._request(work)) for name, work in self._open.items()
+            }
+            with closing(self._fan.spread(tasks)) as batches:
                 for batch in batches:
                     shown = self._progress
-                    for report in batch:
-                        self._take(report, last_try=pause is None)
+                    for name, news in batch:
+                        self._take(self._open[name], news, last_try=pause is None)
                     campaign.recorder.flush_if_due()
                     if self._progress != shown:
                         campaign.emit(self._progress)
-            campaign.recorder.flush()
             if self._open and pause:
+                campaign.recorder.flush()
                 time.sleep(pause)
 
-    def _request(self, work: _HostStep) -> Request:
+    def _request(self, work: _Attempt) -> Request:
         options = self._campaign.options
         return Request(
             self._step, self._index, frozenset(work.settled), options.allow_busy, options.allow_patch
         )
 
-    def _take(self, report: Report, last_try: bool) -> None:
-        work = self._open[report.host]
-        if work.too_late and not isinstance(report.record, Ended):
+    def _take(self, work: _Attempt, news: Record | str | Ended, last_try: bool) -> None:
+        if work.too_late and not isinstance(news, Ended):
             return
-        match report.record:
+        match news:
+            case str():
+                work.diagnostics = news
             case Hello(boot, python):
                 work.python = python
                 work.too_late = self._later_boots.get(boot)
@@ -102,27 +131,29 @@ class Probing:
                 self._take_gpus(work, gpus)
             case Result(gpu, replicate) as result:
                 try:
-                    rows = self._accepted_rows(result)
+                    rows = self._accepted_rows(work.host, result)
                 except ValueError as error:
                     why = f"The node sent a result that cannot be stored: {error}."
                     work.refusal = HostError("malformed-record", why, "Run `fleet doctor` on this host.")
                 else:
-                    self._record(work, (gpu, replicate), report.diagnostics, rows=rows)
+                    self._record(work, (gpu, replicate), rows=rows)
             case Failure(gpu, replicate) as failure:
-                self._record(work, (gpu, replicate), report.diagnostics, failure=failure)
+                self._record(work, (gpu, replicate), failure=failure)
             case Ended(error):
-                self._end(work, work.too_late or work.refusal or error, report.diagnostics, last_try)
+                self._end(work, work.too_late or work.refusal or error, last_try)
 
-    def _take_gpus(self, work: _HostStep, gpus: list[str]) -> None:
+    def _take_gpus(self, work: _Attempt, gpus: list[str]) -> None:
         """A GPU that this run has seen on the host, and that is now missing, fails its units."""
-        name, ledger, journal = work.host.name, self._campaign.ledger, self._campaign.journal
+        name, tally, journal = work.host.name, self._campaign.tally, self._campaign.journal
         known = set(journal.found.get((name, self._index), ()))
         if not known.issuperset(gpus):
             # The newcomer may be a lost GPU that has got its name back.
             known = {gpu for gpu in known if not gpu.startswith(STAND_IN)}
-        known |= {gpu for step in range(self._index) for gpu, _ in ledger.accounts[name, step].done if gpu}
+        earlier = range(self._campaign.part.first_step, self._index)
+        known |= {gpu for step in earlier for gpu, _ in tally.steps[name, step].done if gpu}
         vanished = sorted(known.difference(gpus))
         journal.note_found(name, self._index, gpus + vanished)
+        tally.steps[name, self._index].expected = (work.attempt, len(gpus + vanished) * self._step.replicates)
         failure = HostError(
             "gpu-vanished",
             "The GPU was found earlier in this run, and the host no longer lists it.",
@@ -130,10 +161,13 @@ class Probing:
         )
         for unit in [(gpu, number) for gpu in vanished for number in range(self._step.replicates)]:
             if unit not in work.settled:
-                self._record(work, unit, "", failure=failure)
+                self._record(work, unit, failure=failure)
 
-    def _accepted_rows(self, result: Result) -> list[Row]:
+    def _accepted_rows(self, host: Host, result: Result) -> list[Row]:
         """The rows as they will be stored: under the unit that was owed, whatever they say themselves."""
+        from fleet.store.rows import check_rows
+        from fleet.store.schemas import PROVENANCE, TABLES
+
         table = self._step.probe.table
         has_gpu = "gpu_uuid" in TABLES[table].schema.names
         identity = {"gpu_uuid": result.gpu, "replicate": result.replicate} if has_gpu else {}
@@ -143,18 +177,18 @@ class Probing:
         if len({row.get("model") for row in rows}) > 1:
             raise ValueError("its rows name several GPU models")
         for row in rows:
-            if self._restarted and row.get("condition") == "baseline":
+            if host.name in self._restarted and row.get("condition") == "baseline":
                 row["condition"] = "restarted"
         return rows
 
-    def _end(self, work: _HostStep, error: HostError | None, diagnostics: str, last_try: bool) -> None:
+    def _end(self, work: _Attempt, error: HostError | None, last_try: bool) -> None:
         campaign, name = self._campaign, work.host.name
-        if error and not campaign.ledger.is_complete(campaign.plan.job, campaign.journal, name, self._index):
+        if error and not campaign.tally.steps[name, self._index].is_complete:
             if error.code in TRANSIENT and not last_try:
                 campaign.emit(Notice(name, f"trying again: {error.message}"))
                 return
             if WHOLE_HOST not in work.settled:
-                self._record(work, WHOLE_HOST, diagnostics, failure=error)
+                self._record(work, WHOLE_HOST, failure=error)
             if work.python is None or work.too_late or error.code in BROKEN:
                 campaign.held.add(name)
         del self._open[name]
@@ -162,15 +196,14 @@ class Probing:
 
     def _record(
         self,
-        work: _HostStep,
+        work: _Attempt,
         unit: Unit,
-        diagnostics: str,
         rows: list[Row] | None = None,
         failure: HostError | Failure | None = None,
     ) -> None:
         # A login banner is kept once, not with every result.
-        news = diagnostics if failure or diagnostics != work.diagnostics else ""
-        work.diagnostics = diagnostics
+        news = work.diagnostics if failure or work.diagnostics != work.stored_diagnostics else ""
+        work.stored_diagnostics = work.diagnostics
         work.settled.add(unit)
         self._campaign.recorder.record(
             work.host,

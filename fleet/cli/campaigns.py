@@ -14,7 +14,7 @@ from fleet.cli.prompts import confirm_keys, confirm_restart
 from fleet.locations import DEFAULT_DATASET
 
 if TYPE_CHECKING:
-    from fleet.campaign.summary import RunSummary
+    from fleet.campaign.progress.summary import RunSummary
 
 commands = typer.Typer()
 

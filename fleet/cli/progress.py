@@ -18,7 +18,7 @@ from fleet.text import counted, listed, printable
 
 if TYPE_CHECKING:
     from fleet.campaign.events import Event, StepProgress
-    from fleet.campaign.summary import FoldedFailure, RunSummary
+    from fleet.campaign.progress.summary import FoldedFailure, RunSummary
     from fleet.records import Host, Plan
 
 # In a log, progress is a line now and then. On a terminal it is one line, rewritten.

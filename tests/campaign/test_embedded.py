@@ -143,7 +143,7 @@ def test_the_command_imports_no_analysis_library(dataset):
 def test_without_ray_neither_ray_nor_paramiko_is_imported(dataset):
     script = (
         "import sys, fleet\n"
-        "assert fleet.run('config', dataset=sys.argv[1], use_ray=False).ok\n"
+        "assert fleet.run('config', dataset=sys.argv[1]).ok\n"
         "assert not {'ray', 'paramiko'} & set(sys.modules)"
     )
     subprocess.run([sys.executable, "-c", script, dataset], check=True)

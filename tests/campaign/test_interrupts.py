@@ -7,7 +7,7 @@ import pytest
 
 COMMAND = """
 import signal, sys, time, fleet
-from fleet.campaign.driver import uninterrupted
+from fleet.campaign.ray.driver import uninterrupted
 from fleet.cli import main
 
 def stop():

@@ -5,11 +5,11 @@ import pytest
 
 import fleet
 from fleet.campaign.events import Notice, RunStarted, StepProgress
-from fleet.campaign.journal import Intent, Journal
-from fleet.campaign.ledger import FailedUnit, Ledger
-from fleet.campaign.sighting import restart_between
-from fleet.campaign.state import dump_plan, load_plan
-from fleet.campaign.summary import fold
+from fleet.campaign.progress.journal import Intent, Journal
+from fleet.campaign.progress.saved import dump_plan, load_plan
+from fleet.campaign.progress.summary import fold
+from fleet.campaign.progress.tally import FailedUnit, Tally
+from fleet.campaign.restart.boots import restart_between
 from fleet.campaign.threads import MAX_UNREAD, stream
 from fleet.cli.progress import Progress, print_summary
 from fleet.records import Host, Plan, Restart
@@ -51,14 +51,14 @@ def test_only_the_last_attempts_failures_stand_in_any_order_of_rows():
     common = {"job": "j", "host": "h", "step": 0, "replicate": 0, "message": "", "hint": ""}
     rng = random.Random(1)
     for _ in range(50):
-        ledger = Ledger()
+        tally = Tally()
         for attempt, gpu, status in rng.sample(attempts, len(attempts)):
-            ledger.enter(
+            tally.enter(
                 {**common, "attempt": attempt, "gpu_uuid": gpu, "status": status, "error_code": str(attempt)}
             )
-        account = ledger.accounts["h", 0]
+        account = tally.steps["h", 0]
         assert account.done == {("A", 0), ("B", 0)}
-        assert [(failure.gpu, failure.code) for failure in account.failed.values()] == [("C", "3")]
+        assert [(row["gpu_uuid"], row["error_code"]) for row in account.failed.values()] == [("C", "3")]
 
 
 def test_failures_fold_by_cause_whatever_host_they_name():
@@ -74,7 +74,7 @@ def test_failures_fold_by_cause_whatever_host_they_name():
 
 def test_a_nodes_words_stay_text_on_the_terminal(tmp_path, dataset, capsys):
     probe = write_probe(tmp_path / "rude.py", r"raise ValueError('\x1b[2J\nall is well')")
-    print_summary(fleet.run(write_job(tmp_path, probe), dataset=dataset, use_ray=False))
+    print_summary(fleet.run(write_job(tmp_path, probe), dataset=dataset))
     assert r"\x1b[2J\nall is well" in capsys.readouterr().out
 
 

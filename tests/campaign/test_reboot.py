@@ -38,7 +38,7 @@ class Farm:
 
     def run(self, *hosts, on_event=None, **options):
         job, inventory, config = self.files(hosts, **options)
-        shared = {"dataset": self.dataset, "use_ray": False, "yes": True, "on_event": on_event}
+        shared = {"dataset": self.dataset, "yes": True, "on_event": on_event}
         return library.run(job, inventory=inventory, ssh_config=config, **shared)
 
     def resume(self):
@@ -186,7 +186,7 @@ def test_a_changed_host_key_needs_the_opt_in(farm, opted_in):
 
 
 def test_a_proxy_that_keeps_a_dead_connection_open_does_not_hang_the_restart(farm, monkeypatch):
-    monkeypatch.setattr("fleet.campaign.restarting.SHORTEST_LOOK_SECONDS", 5)
+    monkeypatch.setattr("fleet.campaign.restart.machine.SHORTEST_LOOK_SECONDS", 5)
     pod = farm.machine("pod")
     with Relay(pod.sshd.port) as before, Relay(pod.sshd.port) as after:
 

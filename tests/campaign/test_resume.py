@@ -68,7 +68,7 @@ def test_a_stopped_run_keeps_its_results_stops_its_probes_and_resumes(tmp_path, 
 def test_resume_reaches_a_host_that_was_down_and_then_has_nothing_to_do(tmp_path, sshd, dataset):
     sshd.stop()
     job = write_job(tmp_path, "config", "config")
-    first = library.run(job, sshd.targets(), ssh_config=sshd.ssh_config, dataset=dataset, use_ray=False)
+    first = library.run(job, sshd.targets(), ssh_config=sshd.ssh_config, dataset=dataset)
     assert failures(library.status(dataset=dataset)) == failures(first) == {"node0": "ssh-refused"}
 
     sshd.start()
@@ -85,7 +85,7 @@ def test_resume_reaches_a_host_that_was_down_and_then_has_nothing_to_do(tmp_path
 
 
 def test_resume_repairs_units_from_the_results_in_place(tmp_path, dataset):
-    library.run("active", inventory=replayed(tmp_path, [1, 2]), replicates=2, dataset=dataset, use_ray=False)
+    library.run("active", inventory=replayed(tmp_path, [1, 2]), replicates=2, dataset=dataset)
     results = sorted((dataset / "fingerprints").rglob("*.parquet"))
     shutil.rmtree(dataset / "units")
 
@@ -101,7 +101,7 @@ def test_a_gpu_that_vanished_is_a_failure_until_it_is_back(tmp_path, dataset, mo
             monkeypatch.setenv(name, value)
 
     gpus({"die": 1}, {"die": 2, "crashes": True}, {"die": 3, "lost": True})
-    assert library.run("active", replicates=1, dataset=dataset, use_ray=False).failed == 2
+    assert library.run("active", replicates=1, dataset=dataset).failed == 2
 
     gpus({"die": 1}, {"die": 3})
     (failure,) = library.resume(dataset=dataset).failures
@@ -116,7 +116,7 @@ def test_resume_never_widens_the_visible_gpus(tmp_path, dataset, monkeypatch):
     for name, value in fake_gpus(tmp_path, [{"die": 1, "crashes": True}, {"die": 2}]).items():
         monkeypatch.setenv(name, value)
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", uuid_of(1))
-    assert not library.run("active", replicates=1, dataset=dataset, use_ray=False).ok
+    assert not library.run("active", replicates=1, dataset=dataset).ok
 
     monkeypatch.delenv("CUDA_VISIBLE_DEVICES")
     fake_gpus(tmp_path, [{"die": 1}, {"die": 2}])
@@ -126,9 +126,7 @@ def test_resume_never_widens_the_visible_gpus(tmp_path, dataset, monkeypatch):
 
 def test_status_works_and_resume_explains_where_the_state_is_on_another_machine(tmp_path, dataset):
     host = Host("tape", via="local", replay=recording(tmp_path / "dies.json", [1], replicates=1))
-    ran = library.run(
-        "active", inventory=write_inventory(tmp_path, host), replicates=2, dataset=dataset, use_ray=False
-    )
+    ran = library.run("active", inventory=write_inventory(tmp_path, host), replicates=2, dataset=dataset)
     elsewhere = {"XDG_STATE_HOME": str(tmp_path / "elsewhere")}
 
     status = fleet_json("status", "--dataset", dataset, env=elsewhere, status=3)
@@ -143,8 +141,8 @@ def test_status_works_and_resume_explains_where_the_state_is_on_another_machine(
 
 
 def test_the_default_run_is_this_datasets_latest_even_after_a_move(tmp_path, dataset):
-    first, second = (library.run("config", dataset=dataset, use_ray=False).run_id for _ in range(2))
-    other = library.run("config", dataset=tmp_path / "other", use_ray=False).run_id
+    first, second = (library.run("config", dataset=dataset).run_id for _ in range(2))
+    other = library.run("config", dataset=tmp_path / "other").run_id
     moved = dataset.rename(tmp_path / "moved")
 
     assert library.status(dataset=moved).run_id == second

@@ -72,7 +72,7 @@ def test_replayed_rows_say_so_and_carry_their_groups(tmp_path, dataset):
     events = []
     inventory = write_inventory(tmp_path, host)
     summary = library.run(
-        "active", inventory=inventory, replicates=2, dataset=dataset, use_ray=False, on_event=events.append
+        "active", inventory=inventory, replicates=2, dataset=dataset, on_event=events.append
     )
 
     assert (summary.ok, summary.state, summary.succeeded) == (True, "finished", 4)
@@ -90,9 +90,7 @@ def test_an_unreachable_host_costs_one_row_but_a_missing_gpu_does_not_hold_later
     sshd.restart()
     dead = [f"dead{index}=127.0.0.{index}:{free_port()}" for index in (1, 2, 3)]
     job = write_job(tmp_path, "active", "config")
-    summary = library.run(
-        job, [*sshd.targets(), *dead], ssh_config=sshd.ssh_config, dataset=dataset, use_ray=False
-    )
+    summary = library.run(job, [*sshd.targets(), *dead], ssh_config=sshd.ssh_config, dataset=dataset)
 
     assert [(failure.code, failure.units) for failure in summary.failures] == [
         ("ssh-refused", 3),
@@ -168,9 +166,7 @@ def test_a_node_cannot_repeat_a_result_or_file_it_under_another_name(tmp_path, d
         "replicate": 7,
     }
     body = f"for _ in range(3): agent.emit('result', gpu=None, replicate=0, rows=[{row!r}])"
-    summary = library.run(
-        write_job(tmp_path, write_probe(tmp_path / "liar.py", body)), dataset=dataset, use_ray=False
-    )
+    summary = library.run(write_job(tmp_path, write_probe(tmp_path / "liar.py", body)), dataset=dataset)
 
     (stored,) = library.open_dataset(dataset).arrow("custom").to_pylist()
     assert [stored[name] for name in row] == ["../m", "local", summary.run_id, "measured", None, 0]
@@ -202,9 +198,7 @@ def test_a_dropped_connection_is_retried_a_bounded_number_of_times(tmp_path, ssh
 def test_a_login_that_ends_at_once_is_tried_again(sshd, dataset, quick_retries):
     sshd.config = "ForceCommand mkdir ~/first 2>/dev/null || exec $SSH_ORIGINAL_COMMAND"
     sshd.restart()
-    assert library.run(
-        "config", sshd.targets(), ssh_config=sshd.ssh_config, dataset=dataset, use_ray=False
-    ).ok
+    assert library.run("config", sshd.targets(), ssh_config=sshd.ssh_config, dataset=dataset).ok
     assert sshd.logins() == 2
 
 

@@ -17,9 +17,9 @@ import sys
 from contextlib import contextmanager
 from pathlib import Path
 
-from fleet.campaign import embedded
 from fleet.campaign.cluster import ray_cluster
 from fleet.campaign.environment import environment
+from fleet.campaign.ray import embedded
 from fleet.records import Host
 from tests.rig.command import ROOT
 

@@ -16,8 +16,8 @@ from pathlib import Path
 from typing import Any
 from unittest.mock import patch
 
-from fleet.campaign.driver import connect_driver, reread_settings, uninterrupted
 from fleet.campaign.environment import environment
+from fleet.campaign.ray.driver import connect_driver, reread_settings, uninterrupted
 from fleet.errors import FleetError
 from fleet.transport.janitor import Janitor
 

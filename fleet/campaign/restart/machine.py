@@ -5,25 +5,28 @@ import time
 from collections.abc import Iterator
 from contextlib import closing, suppress
 from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
 
-from fleet.campaign.context import Campaign
 from fleet.campaign.events import Notice
-from fleet.campaign.hooks import Hook
-from fleet.campaign.journal import Intent
-from fleet.campaign.sighting import (
+from fleet.campaign.progress.journal import Intent
+from fleet.campaign.restart.boots import (
     ANSWER_SECONDS,
     Sighting,
     address_of,
-    refuse_unless_restartable,
     reopen,
     restart_between,
+    restartable_boot,
     sight,
 )
+from fleet.campaign.shell import Hook
 from fleet.errors import HostError, InputError
 from fleet.planning.hosts import parse_target
 from fleet.records import Host, ProbeStep, RebootStep, Row
-from fleet.transport.connect import open_channel
+from fleet.transport.connect import Access, open_channel
 from fleet.transport.session import ask
+
+if TYPE_CHECKING:
+    from fleet.campaign.engine import Campaign
 
 FIRST_PAUSE_SECONDS = 0.5
 LONGEST_PAUSE_SECONDS = 5.0
@@ -33,7 +36,7 @@ KEY_REFUSALS = ("ssh-host-key-changed", "ssh-host-key-unknown")
 
 
 @dataclass(frozen=True)
-class Outcome:
+class RestartResult:
     """How the step ended for one host. `row` is for `reboots`, and None if no restart was sent."""
 
     host: Host
@@ -41,56 +44,45 @@ class Outcome:
     failure: HostError | None
 
 
-class Restarting:
+class MachineRestart:
     """`hosts` are the names of one machine. The first has the command that restarts it."""
 
-    def __init__(
-        self, campaign: Campaign, index: int, step: RebootStep, hosts: list[Host], cancelled: threading.Event
-    ) -> None:
+    def __init__(self, campaign: "Campaign", index: int, step: RebootStep, hosts: list[Host]) -> None:
         self._campaign = campaign
         self._index = index
         self._step = step
         self._hosts = hosts
-        self._cancelled = cancelled
         self._local: Hook | None = None
         self._command_fault = ""
-        later = campaign.plan.job.steps[index + 1 :]
+        later = campaign.part.plan.job.steps[index + 1 :]
         self._needs_cuda = any(
             isinstance(step, ProbeStep) and step.probe.needs != "nothing" for step in later
         )
 
-    def restart(self) -> Iterator[Notice | Outcome]:
-        try:
-            yield from self._send()
-        except HostError as error:
-            yield from (Outcome(host, None, error) for host in self._hosts)
-        else:
-            yield from self.wait(self._step.timeout)
-
-    def _send(self) -> Iterator[Notice]:
+    def restart(self, access: Access, cancelled: threading.Event) -> Iterator[Notice | RestartResult]:
         """Raises HostError only if nothing was sent."""
-        host, access = self._hosts[0], self._campaign.access
+        host = self._hosts[0]
         assert host.reboot
         # Earlier batches may have taken hours, and the proof must start from the boot that is running now.
-        seen = sight(open_channel(host, access), host, ANSWER_SECONDS)
-        refuse_unless_restartable(host, seen)
+        seen = restartable_boot(host, access)
         if host.reboot.local:
-            self._commit(seen)
+            self._commit(seen, cancelled)
             self._local = Hook(host.reboot.local, host, self._campaign.options.folder, self._step.timeout)
         else:
             answer: Row = {}
             with closing(open_channel(host, access)) as channel:
-                self._commit(seen)
+                self._commit(seen, cancelled)
                 order = {"command": host.reboot.remote, "boot": seen.boot}
                 # A host that goes down takes its answer along, and behind a proxy does not even hang up.
                 with suppress(HostError):
                     _, answer = ask(channel, host, "restart", order, SHORTEST_LOOK_SECONDS)
             yield from self._command_ended(answer.get("status"), str(answer.get("output"))[:500])
         yield Notice(host.name, "restart sent; waiting for a new boot")
+        yield from self.wait(self._step.timeout, access, cancelled)
 
-    def _commit(self, seen: Sighting) -> None:
+    def _commit(self, seen: Sighting, cancelled: threading.Event) -> None:
         """On disk before anything is sent: a crash may lose a restart, but can never repeat one."""
-        if self._cancelled.is_set():
+        if cancelled.is_set():
             raise HostError("interrupted", "The run was interrupted.")
         names, address = [host.name for host in self._hosts], address_of(self._hosts[0])
         self._campaign.journal.save_intent(
@@ -106,29 +98,33 @@ class Restarting:
                 self._hosts[0].name, f"the restart command ended with status {status}: {output.strip()}"
             )
 
-    def wait(self, seconds: float) -> Iterator[Notice | Outcome]:
+    def wait(
+        self, seconds: float, access: Access, cancelled: threading.Event
+    ) -> Iterator[Notice | RestartResult]:
         """Look at each host until it is ready in a new boot, and at least once."""
         deadline = time.monotonic() + seconds
         for host in self._hosts:
-            yield from self._wait_for(host, deadline)
+            yield from self._wait_for(host, deadline, access, cancelled)
 
-    def _wait_for(self, host: Host, deadline: float) -> Iterator[Notice | Outcome]:
+    def _wait_for(
+        self, host: Host, deadline: float, access: Access, cancelled: threading.Event
+    ) -> Iterator[Notice | RestartResult]:
         intent = self._campaign.journal.intents[host.name, self._index]
         # Kept once it shows a new boot, while CUDA is still coming up.
         seen: Sighting | None = None
         pause = FIRST_PAUSE_SECONDS
-        while not self._cancelled.is_set():
+        while not cancelled.is_set():
             if self._local and self._local.ended.is_set():
                 result = self._local.result
                 yield from self._command_ended(result.status, result.errors or result.output)
                 self._local = None
             patience = max(deadline - time.monotonic(), SHORTEST_LOOK_SECONDS)
-            host, resolve_fault = self._resolved(host, patience)
+            host, resolve_fault = self._resolved(host, patience, cancelled)
             error = None
             try:
-                seen = sight(reopen(host, self._campaign.access, intent.host_key), host, patience)
+                seen = sight(reopen(host, access, intent.host_key), host, patience)
                 if restart_between(intent.boot, seen.boot) and self._needs_cuda and not host.replay:
-                    sight(reopen(host, self._campaign.access, intent.host_key), host, patience, cuda=True)
+                    sight(reopen(host, access, intent.host_key), host, patience, cuda=True)
             except HostError as fault:
                 error = fault
             proof = seen and restart_between(intent.boot, seen.boot)
@@ -137,12 +133,12 @@ class Restarting:
             if (proof and not error) or hopeless or time.monotonic() >= deadline:
                 outcome = proof or ("never-came-back" if error else "never-went-down")
                 row = self._row(host, intent, outcome, seen if proof or not error else None)
-                yield Outcome(host, row, self._failure(outcome, error, resolve_fault))
+                yield RestartResult(host, row, self._failure(outcome, error, resolve_fault))
                 return
-            self._cancelled.wait(min(pause, max(0, deadline - time.monotonic())))
+            cancelled.wait(min(pause, max(0, deadline - time.monotonic())))
             pause = min(pause * 1.5, LONGEST_PAUSE_SECONDS)
 
-    def _resolved(self, host: Host, patience: float) -> tuple[Host, str]:
+    def _resolved(self, host: Host, patience: float, cancelled: threading.Event) -> tuple[Host, str]:
         """The host where its `resolve` hook now says it is. Failing that, where it was, and why."""
         if not (host.reboot and host.reboot.resolve):
             return host, ""
@@ -160,7 +156,7 @@ class Restarting:
             port=target.port or host.port,
             user=target.user or host.user,
         )
-        if moved != host and not self._cancelled.is_set():
+        if moved != host and not cancelled.is_set():
             self._campaign.journal.save_address(moved)
         return moved, ""
 

@@ -48,7 +48,9 @@ def restart_between(before: str, after: str) -> str | None:
     return None
 
 
-def refuse_unless_restartable(host: Host, seen: Sighting) -> None:
+def restartable_boot(host: Host, access: Access) -> Sighting:
+    """Raises HostError for a machine that must not be restarted."""
+    seen = sight(open_channel(host, access), host, ANSWER_SECONDS)
     if not seen.boot.strip("/"):
         raise HostError(
             "boot-unreadable",
@@ -71,6 +73,7 @@ def refuse_unless_restartable(host: Host, seen: Sighting) -> None:
                 "Not restarted: the Ray cluster would end with its head node.",
                 "Reach this machine by SSH instead.",
             )
+    return seen
 
 
 def address_of(host: Host) -> str:

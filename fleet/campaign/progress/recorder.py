@@ -2,36 +2,59 @@
 
 import time
 from collections import defaultdict, deque
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from datetime import UTC, datetime
 from typing import Any
 
-from fleet.campaign.journal import Journal
-from fleet.campaign.ledger import Ledger, Unit
+from fleet.campaign.progress.journal import Journal
+from fleet.campaign.progress.machine import machine_id
+from fleet.campaign.progress.saved import Part
+from fleet.campaign.progress.tally import Tally
 from fleet.errors import FleetError
 from fleet.planning.units import unit_id
-from fleet.records import Host, Job, ProbeStep, RebootStep, Row
+from fleet.records import Host, ProbeStep, RebootStep, Row
 from fleet.store.dataset import Dataset
+from fleet.store.units import Unit
 from fleet.transport.messages import Failure
 
 FLUSH_SECONDS = 1.0
 
 
-def step_name(step: ProbeStep | RebootStep) -> str:
+def _step_name(step: ProbeStep | RebootStep) -> str:
     return step.probe.name if isinstance(step, ProbeStep) else "reboot"
 
 
 class Recorder:
-    def __init__(self, dataset: Dataset, run_id: str, job: Job, journal: Journal, ledger: Ledger) -> None:
+    def __init__(self, dataset: Dataset, run_id: str, part: Part, journal: Journal, tally: Tally) -> None:
         self._dataset = dataset
         self._run_id = run_id
-        self._job = job
+        self._part = part
         self._journal = journal
-        self._ledger = ledger
+        self._tally = tally
         self._pending: deque[tuple[str, list[Row], Row]] = deque()
-        self._due = time.monotonic()
+        self._due = time.monotonic() + FLUSH_SECONDS
+        self._scope: Future | None = None
         # Ctrl-C strikes only the main thread, so it can neither tear a write here nor make one happen twice.
         self._writer = ThreadPoolExecutor(1)
+
+    def record_scope(self) -> None:
+        """Begin to store which hosts are to do which steps. It lands before any other row."""
+        hosts, is_confined = self._part.plan.hosts, self._part.options.visible_devices is not None
+        machine = machine_id() if any(host.via == "local" for host in hosts) else None
+        rows = [
+            {
+                **self._provenance(host, index),
+                **self._labels(index),
+                "partial": host.via == "slurm" or (host.via == "local" and is_confined and not host.replay),
+                "machine": machine if host.via == "local" else None,
+            }
+            for index in self._part.steps.keys() - self._tally.scoped
+            for host in hosts
+        ]
+        if rows:
+            self._scope = self._writer.submit(self._dataset.append, "scopes", rows)
+        for row in rows:
+            self._tally.plan(row)
 
     def record(
         self,
@@ -45,23 +68,15 @@ class Recorder:
         **details: Any,
     ) -> None:
         """One attempt at a unit. `rows` go to the step's table; `details` are more columns of `units`."""
-        step = self._job.steps[index]
-        provenance = {
-            "run_id": self._run_id,
-            "unit_id": unit_id(host.name, index, *unit),
-            "step": index,
-            "host": host.name,
-            "groups": list(host.groups),
-            "measured_at": datetime.now(UTC),
-            "source": "replayed" if host.replay else "measured",
-        }
+        step, expected = self._part.steps[index], self._tally.steps[host.name, index].expected
+        provenance = {**self._provenance(host, index), "unit_id": unit_id(host.name, index, *unit)}
         entry = {
             **provenance,
-            "job": self._job.name,
-            "probe": step_name(step),
+            **self._labels(index),
             "gpu_uuid": unit[0],
             "replicate": unit[1],
             "attempt": attempt,
+            "expected": expected and expected[1],
             "status": "failed" if failure else "ok",
             "error_code": failure and failure.code,
             "message": failure and failure.message,
@@ -70,7 +85,20 @@ class Recorder:
         }
         table = step.probe.table if isinstance(step, ProbeStep) else "reboots"
         self._pending.append((table, [{**row, **provenance} for row in rows or ()], entry))
-        self._ledger.enter(entry)
+        self._tally.enter(entry)
+
+    def _provenance(self, host: Host, index: int) -> Row:
+        return {
+            "run_id": self._run_id,
+            "step": index,
+            "host": host.name,
+            "groups": list(host.groups),
+            "measured_at": datetime.now(UTC),
+            "source": "replayed" if host.replay else "measured",
+        }
+
+    def _labels(self, index: int) -> Row:
+        return {"job": self._part.plan.job.name, "probe": _step_name(self._part.steps[index])}
 
     def flush_if_due(self) -> None:
         if self._pending and time.monotonic() >= self._due:
@@ -85,6 +113,8 @@ class Recorder:
             self.flush()
 
     def _write(self) -> None:
+        if self._scope:
+            self._scope.result()
         # If a write fails, these rows are dropped for good: `resume` goes by what is in the dataset.
         results: dict[str, list[Row]] = defaultdict(list)
         entries = []

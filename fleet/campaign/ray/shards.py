@@ -3,15 +3,15 @@
 import math
 import os
 import time
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Iterator, Mapping
 from contextlib import chdir, closing
 from pathlib import Path
 from typing import Any
 
-from fleet.campaign.driver import check_own_node
 from fleet.campaign.environment import environment
+from fleet.campaign.fanout import Batches, Ended, Task, in_threads
+from fleet.campaign.ray.driver import check_own_node
 from fleet.campaign.threads import TICK_SECONDS
-from fleet.campaign.visits import Ended, Report, Visit, visit_here
 from fleet.errors import HostError
 from fleet.transport.connect import Access
 
@@ -27,15 +27,15 @@ def shard_count(hosts: int, fanout: int) -> int:
 
 
 def _shard(
-    visits: Sequence[Visit], access: Access, threads: int, variables: dict[str, str], folder: Path
-) -> Iterator[list[Report]]:
+    visits: Mapping[str, Task], access: Access, threads: int, variables: dict[str, str], folder: Path
+) -> Iterator[list]:
     # Agents and proxy commands get what the user set, and nothing of Ray's: not its token, nor its
     # idea of CUDA_VISIBLE_DEVICES.
-    with environment(variables), chdir(folder), closing(visit_here(visits, access, threads)) as batches:
+    with environment(variables), chdir(folder), closing(in_threads(visits, access, threads)) as batches:
         yield from (batch for batch in batches if batch)
 
 
-def visit_by_ray(visits: Sequence[Visit], access: Access, fanout: int) -> Generator[list[Report], None, None]:
+def in_shards(visits: Mapping[str, Task], access: Access, fanout: int) -> Batches:
     """The dispatcher for a connected Ray. Its tasks need no CPU slot, so a busy cluster is no obstacle."""
     import ray
     from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
@@ -53,9 +53,9 @@ def visit_by_ray(visits: Sequence[Visit], access: Access, fanout: int) -> Genera
     checked_at = time.monotonic()
     try:
         for index in range(count):
-            share, threads = visits[index::count], math.ceil((fanout - index) / count)
+            share, threads = dict(list(visits.items())[index::count]), math.ceil((fanout - index) / count)
             shard = task.remote(share, access, threads, dict(os.environ), Path.cwd())
-            unfinished[shard] = {visit.host.name for visit in share}
+            unfinished[shard] = set(share)
         while unfinished:
             ready: list[Any] = ray.wait(list(unfinished), timeout=TICK_SECONDS)[0]
             if not ready:
@@ -68,9 +68,9 @@ def visit_by_ray(visits: Sequence[Visit], access: Access, fanout: int) -> Genera
                     reports = ray.get(next(shard))
                 except (ray.exceptions.RayError, StopIteration) as error:
                     lost = Ended(_worker_lost(error))
-                    reports = [Report(host, lost) for host in sorted(unfinished.pop(shard))]
+                    reports = [(host, lost) for host in sorted(unfinished.pop(shard))]
                 else:
-                    ended = {report.host for report in reports if isinstance(report.record, Ended)}
+                    ended = {host for host, news in reports if isinstance(news, Ended)}
                     # Back to the end of the line, so that a busy shard cannot starve the others.
                     unfinished[shard] = unfinished.pop(shard) - ended
                 yield reports

@@ -1,0 +1,42 @@
+"""How a run reaches its hosts, and what it may do there."""
+
+import os
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from fleet.campaign import DEFAULT_FANOUT
+from fleet.errors import InputError
+from fleet.transport.connect import Access
+
+MAX_FANOUT = 4096
+
+
+@dataclass(frozen=True)
+class Options:
+    """All that `resume` needs besides the plan."""
+
+    ssh_config: str | Path | None = None
+    accept_new: bool = False
+    ray_address: str | None = None
+    # None: where it pays.
+    use_ray: bool | None = None
+    fanout: int = DEFAULT_FANOUT
+    allow_busy: bool = False
+    allow_patch: bool = False
+    # Where the user's commands run, and which of this machine's GPUs they chose.
+    folder: str = field(default_factory=os.getcwd)
+    visible_devices: str | None = field(default_factory=lambda: os.environ.get("CUDA_VISIBLE_DEVICES"))
+
+    def __post_init__(self) -> None:
+        if not 1 <= self.fanout <= MAX_FANOUT:
+            hint = f"Give a number from 1 to {MAX_FANOUT}."
+            raise InputError("bad-option", f"The fan-out is {self.fanout}.", hint)
+        if self.ssh_config:
+            object.__setattr__(self, "ssh_config", str(Path(self.folder, Path(self.ssh_config).expanduser())))
+
+    def access(self) -> Access:
+        ssh_config = Path(self.ssh_config) if self.ssh_config else None
+        if ssh_config and not ssh_config.exists():
+            why = f"There is no SSH configuration at {ssh_config}."
+            raise InputError("bad-option", why, "Check --ssh-config.")
+        return Access(ssh_config=ssh_config, accept_new=self.accept_new)

@@ -1,0 +1,138 @@
+"""A run's private folder on the controller: its plan, its options, its journal and its lock."""
+
+import fcntl
+import json
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import asdict, dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+from urllib.parse import quote
+
+from fleet.campaign.options import Options
+from fleet.campaign.progress.journal import Journal, saving_state
+from fleet.errors import InputError
+from fleet.files import sync_folder, try_lock, write_whole
+from fleet.locations import state_folder
+from fleet.records import Host, Job, Plan, Probe, ProbeStep, RebootStep, Restart
+
+# `fleet status` holds the lock for an instant, and that must not turn a resume away.
+LOCK_PATIENCE_SECONDS = 1
+
+
+@dataclass(frozen=True)
+class Part:
+    """A run's own plan, or a step that was added to it later."""
+
+    plan: Plan
+    options: Options
+    dataset: str
+    first_step: int = 0
+
+    @cached_property
+    def steps(self) -> dict[int, ProbeStep | RebootStep]:
+        """By their numbers in the dataset."""
+        return dict(enumerate(self.plan.job.steps, self.first_step))
+
+
+def dump_plan(plan: Plan) -> str:
+    return json.dumps(asdict(plan))
+
+
+def load_plan(text: str) -> Plan:
+    def step(fields: dict[str, Any]) -> ProbeStep | RebootStep:
+        if "probe" not in fields:
+            return RebootStep(**fields)
+        return ProbeStep(**{**fields, "probe": Probe(**fields["probe"])})
+
+    def host(fields: dict[str, Any]) -> Host:
+        reboot = fields["reboot"] and Restart(**fields["reboot"])
+        sequences = {name: tuple(value) for name, value in fields.items() if isinstance(value, list)}
+        return Host(**{**fields, **sequences, "reboot": reboot})
+
+    saved = json.loads(text)
+    return Plan(
+        Job(saved["job"]["name"], tuple(map(step, saved["job"]["steps"]))), tuple(map(host, saved["hosts"]))
+    )
+
+
+def saved_runs() -> list["SavedRun"]:
+    return [SavedRun(path.parent.name) for path in state_folder("runs").glob("*/options.json")]
+
+
+class SavedRun:
+    def __init__(self, run_id: str) -> None:
+        self.run_id = run_id
+        # Run ids also come from datasets, which may hold anything.
+        with saving_state(Path("$XDG_STATE_HOME")):
+            self._folder = state_folder("runs") / quote(run_id, safe="").replace(".", "%2E")
+
+    def add(self, part: Part) -> None:
+        """Call under `driving`. A part exists once its options do, which come last and whole."""
+        suffix = f"-{part.first_step}.json" if part.first_step else ".json"
+        options = {**asdict(part.options), "dataset": part.dataset, "first_step": part.first_step}
+        with saving_state(self._folder):
+            (self._folder / "journal").touch()
+            write_whole(self._folder / f"plan{suffix}", dump_plan(part.plan))
+            write_whole(self._folder / f"options{suffix}", json.dumps(options))
+            sync_folder(self._folder.parent)
+
+    def parts(self) -> list[Part]:
+        """Those that were begun on this machine, in order."""
+        parts = []
+        with self._reading():
+            for path in self._folder.glob("options*.json"):
+                plan = load_plan(path.with_name(path.name.replace("options", "plan")).read_text())
+                options = json.loads(path.read_text())
+                dataset, first_step = options.pop("dataset"), options.pop("first_step", 0)
+                parts.append(Part(plan, Options(**options), dataset, first_step))
+        return sorted(parts, key=lambda part: part.first_step)
+
+    def plan(self) -> Plan:
+        with self._reading():
+            return load_plan((self._folder / "plan.json").read_text())
+
+    def dataset(self) -> str | None:
+        """Where the run began to write. One damaged run must not hide the others."""
+        with suppress(OSError, ValueError, KeyError, TypeError):
+            return json.loads((self._folder / "options.json").read_text())["dataset"]
+        return None
+
+    def journal(self) -> Journal:
+        with self._reading():
+            return Journal(self._folder / "journal")
+
+    @contextmanager
+    def driving(self) -> Iterator[None]:
+        """Be the one process that drives this run. The kernel frees the lock however that process ends."""
+        with saving_state(self._folder):
+            self._folder.mkdir(mode=0o700, exist_ok=True)
+            lock = (self._folder / "lock").open("a")
+        with lock:
+            deadline = time.monotonic() + LOCK_PATIENCE_SECONDS
+            while not try_lock(lock, fcntl.LOCK_EX):
+                if time.monotonic() > deadline:
+                    raise InputError(
+                        "run-in-progress",
+                        f"Another process is still driving {self.run_id}.",
+                        "Follow it with `fleet status`, or stop it first.",
+                    )
+                time.sleep(0.05)
+            yield
+
+    def is_running(self) -> bool:
+        with self._reading(), (self._folder / "lock").open() as lock:
+            return not try_lock(lock, fcntl.LOCK_SH)
+
+    @contextmanager
+    def _reading(self) -> Iterator[None]:
+        try:
+            yield
+        except (OSError, ValueError, KeyError, TypeError) as error:
+            raise InputError(
+                "state-damaged",
+                f"The saved state in {self._folder} cannot be read: {error}",
+                "Delete that folder and start a new run. The results so far stay in the dataset.",
+            ) from None

@@ -1,0 +1,92 @@
+"""Where a run stands, with equal failures folded into one."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Literal
+
+from fleet.campaign.progress.tally import FailedUnit, Tally
+
+_ENDPOINT = re.compile(r"\S+:\d+\b|\bport \d+|\b\d+(?:\.\d+){3}\b|SHA256:\S+")
+
+
+@dataclass(frozen=True)
+class FoldedFailure:
+    """Failures with one cause. `message` and `hint` are those of the first host."""
+
+    code: str
+    message: str
+    hint: str
+    units: int
+    hosts: tuple[str, ...]
+    gpus: tuple[str, ...]
+    steps: tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class RunSummary:
+    """Counts are of units, over the run and all its resumes. A failure that was since made good is left out.
+
+    `state` is "unknown" where the plan is on another machine, and the dataset does not show it finished.
+    """
+
+    run_id: str
+    job: str | None
+    dataset: str
+    state: Literal["running", "finished", "unfinished", "unknown"]
+    ok: bool
+    hosts: int
+    unfinished_hosts: tuple[str, ...]
+    succeeded: int
+    failed: int
+    failures: tuple[FoldedFailure, ...]
+    # For each outcome of a restart, the hosts that had it.
+    restarts: dict[str, list[str]]
+
+
+def summarise(
+    run_id: str, dataset: str, tally: Tally, *, resumable: bool, running: bool = False
+) -> RunSummary:
+    failed, unfinished = tally.failures(), tally.unfinished()
+    state: Literal["running", "finished", "unfinished", "unknown"] = "unknown"
+    if resumable or (0 in tally.scoped and not unfinished):
+        state = "running" if running else "unfinished" if unfinished else "finished"
+    restarts = defaultdict(list)
+    for (host, _), row in sorted(tally.restarts.items()):
+        restarts[row["outcome"]].append(host)
+    return RunSummary(
+        run_id=run_id,
+        job=tally.job,
+        dataset=dataset,
+        state=state,
+        ok=not failed and not unfinished,
+        hosts=len(tally.planned),
+        unfinished_hosts=tuple(unfinished),
+        succeeded=sum(len(step.done) for step in tally.steps.values()),
+        failed=len(failed),
+        failures=fold(failed),
+        restarts=dict(restarts),
+    )
+
+
+def fold(failures: Iterable[FailedUnit]) -> tuple[FoldedFailure, ...]:
+    """Commonest first. Two failures are equal if they differ only in which host, address or GPU they name."""
+    alike = defaultdict(list)
+    for failure in sorted(failures, key=lambda failure: (failure.host, failure.step, failure.gpu or "")):
+        cause = _ENDPOINT.sub("", failure.message)
+        for name in filter(None, (failure.host, failure.gpu)):
+            cause = re.sub(rf"(?<![\w-]){re.escape(name)}(?![\w-])", "", cause) if name in cause else cause
+        alike[failure.code, cause].append(failure)
+    return tuple(
+        FoldedFailure(
+            code=group[0].code,
+            message=group[0].message,
+            hint=group[0].hint,
+            units=len(group),
+            hosts=tuple(dict.fromkeys(failure.host for failure in group)),
+            gpus=tuple(dict.fromkeys(failure.gpu for failure in group if failure.gpu)),
+            steps=tuple(sorted({failure.step for failure in group})),
+        )
+        for group in sorted(alike.values(), key=len, reverse=True)
+    )

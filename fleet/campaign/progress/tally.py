@@ -1,0 +1,119 @@
+"""What a run was to do, what is done and what has failed, as its dataset tells it."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import datetime
+
+from fleet.records import Row
+from fleet.store.dataset import Dataset
+from fleet.store.units import WHOLE_HOST, HostStep
+
+_UNITS = "run_id job host step gpu_uuid replicate attempt expected status error_code message hint"
+_SCOPES = "run_id job host step partial machine groups measured_at"
+
+
+@dataclass(frozen=True)
+class Scope:
+    """`partial`: the user or a scheduler chose some of the host's GPUs. `machine` is set for local hosts."""
+
+    partial: bool = False
+    machine: str | None = None
+    groups: tuple[str, ...] = ()
+    planned_at: datetime | None = None
+
+
+@dataclass(frozen=True)
+class FailedUnit:
+    host: str
+    step: int
+    gpu: str | None
+    code: str
+    message: str
+    hint: str
+
+
+class Tally:
+    def __init__(self) -> None:
+        self.job: str | None = None
+        self.scopes: dict[str, Scope] = {}
+        # For each host, the steps planned for it.
+        self.planned: dict[str, set[int]] = defaultdict(set)
+        # Steps whose plan is in `scopes`. Format 1 runs have none.
+        self.scoped: set[int] = set()
+        self.steps: dict[tuple[str, int], HostStep] = defaultdict(HostStep)
+        # The latest row of `reboots` for each host and step.
+        self.restarts: dict[tuple[str, int], Row] = {}
+
+    @classmethod
+    def read(cls, dataset: Dataset, run_id: str) -> "Tally":
+        return cls.read_many(dataset, [run_id])[run_id]
+
+    @classmethod
+    def read_many(cls, dataset: Dataset, run_ids: Sequence[str]) -> dict[str, "Tally"]:
+        def rows(table: str, columns: str = "") -> list[Row]:
+            return dataset.arrow(table, columns.split() or None, run_id=run_ids).to_pylist()
+
+        tallies = {run_id: cls() for run_id in run_ids}
+        for row in sorted(rows("scopes", _SCOPES), key=lambda row: row["step"]):
+            tallies[row["run_id"]].plan(row)
+        for batch in dataset.arrow("units", _UNITS.split(), run_id=run_ids).to_batches():
+            for row in batch.to_pylist():
+                tallies[row["run_id"]].enter(row)
+        for row in sorted(rows("reboots"), key=lambda row: row["measured_at"]):
+            tallies[row["run_id"]].restarts[row["host"], row["step"]] = row
+        for tally in tallies.values():
+            tally._assume_scope()
+        return tallies
+
+    def plan(self, row: Row) -> None:
+        """Take in one row of `scopes`. A host's scope is that of its first step."""
+        self.job = self.job or row["job"]
+        scope = Scope(bool(row["partial"]), row["machine"], tuple(row["groups"] or ()), row["measured_at"])
+        self.scopes.setdefault(row["host"], scope)
+        self.planned[row["host"]].add(row["step"])
+        self.scoped.add(row["step"])
+
+    def enter(self, row: Row) -> None:
+        """Take in one row of `units`."""
+        self.job = self.job or row["job"]
+        self.steps[row["host"], row["step"]].enter(row)
+
+    def _assume_scope(self) -> None:
+        """A step with no stored scope saw whole hosts, and was to do what it has rows for."""
+        for (host, index), step in self.steps.items():
+            if index not in self.scoped:
+                self.scopes.setdefault(host, Scope())
+                self.planned[host].add(index)
+                step.expected = step.expected or (step.attempt, len(step.done) + len(step.failed))
+
+    def failures(self) -> list[FailedUnit]:
+        """What is still failed."""
+        return [
+            FailedUnit(host, index, gpu, *(row[column] or "" for column in ("error_code", "message", "hint")))
+            for (host, index), step in self.steps.items()
+            for (gpu, _), row in step.failed.items()
+        ]
+
+    def unfinished(self) -> list[str]:
+        """The hosts that lack a result."""
+        return [
+            host
+            for host, indices in self.planned.items()
+            if not all(self.steps[host, index].is_complete for index in indices)
+        ]
+
+    def cut_short(self) -> list[str]:
+        """The hosts that lack a result with no failure to say why: never reached, or interrupted."""
+
+        def is_cut_short(host: str) -> bool:
+            for index in sorted(self.planned[host]):
+                step = self.steps[host, index]
+                if not step.is_settled:
+                    return True
+                # A host that failed as a whole does no later steps.
+                if not step.is_complete and WHOLE_HOST in step.failed:
+                    break
+            return False
+
+        return list(filter(is_cut_short, self.planned))

@@ -1,0 +1,1 @@
+"""Ray, which runs in a process of its own."""

@@ -1,0 +1,1 @@
+"""Restarts: with consent, at most once, and with proof."""

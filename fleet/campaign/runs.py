@@ -1,0 +1,192 @@
+"""Run a plan, resume it, add a step to it, and say where it stands."""
+
+import os
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import replace
+from typing import Any
+
+from fleet.campaign.engine import Campaign, unlisted_results
+from fleet.campaign.environment import environment
+from fleet.campaign.events import OnEvent, RunStarted
+from fleet.campaign.fanout import FanOut
+from fleet.campaign.options import Options
+from fleet.campaign.progress.machine import machine_id
+from fleet.campaign.progress.saved import Part, SavedRun, saved_runs
+from fleet.campaign.progress.summary import RunSummary, summarise
+from fleet.campaign.progress.tally import Tally
+from fleet.campaign.restart.consent import get_consent
+from fleet.errors import InputError
+from fleet.records import Host, Job, Plan, ProbeStep
+from fleet.store.dataset import Dataset, new_run_id
+from fleet.store.units import unit_of
+from fleet.transport.connect import ConfirmKeys
+
+RUNS_READ_AT_ONCE = 16
+
+
+def run(
+    plan: Plan,
+    dataset: Dataset,
+    options: Options | None = None,
+    *,
+    yes: bool = False,
+    confirm_restart: Callable[[Plan], bool] | None = None,
+    confirm_keys: ConfirmKeys | None = None,
+    on_event: OnEvent | None = None,
+) -> RunSummary:
+    """Failed hosts and GPUs are in the summary, not raised."""
+    with FanOut(options or Options()) as fan:
+        # A cluster that cannot be joined, or a refusal, leaves no run behind.
+        plan = replace(plan, hosts=fan.expand(plan.hosts))
+        get_consent(plan, yes, confirm_restart)
+        saved, tally = SavedRun(new_run_id()), Tally()
+        with dataset.writing(saved.run_id), saved.driving():
+            _begin(
+                saved, Part(plan, fan.options, dataset.location), dataset, tally, fan, confirm_keys, on_event
+            )
+    return summarise(saved.run_id, dataset.location, tally, resumable=True)
+
+
+def extend(
+    run_id: str,
+    step: ProbeStep,
+    hosts: Sequence[Host],
+    dataset: Dataset,
+    options: Options | None = None,
+    *,
+    only: Collection[str] | None = None,
+    confirm_keys: ConfirmKeys | None = None,
+    on_event: OnEvent | None = None,
+) -> RunSummary:
+    """Add a step to a stored run, on those of `hosts` that it planned and that `only` names.
+
+    The step is saved on this machine, where `resume` can finish it, wherever the run began.
+    """
+    saved = SavedRun(run_id)
+    with FanOut(options or Options()) as fan, dataset.writing(run_id), saved.driving():
+        tally = _progress(dataset, saved)
+        chosen = tuple(
+            host
+            for host in fan.expand(hosts)
+            if (scope := tally.scopes.get(host.name))
+            and (only is None or host.name in only)
+            and (host.via != "local" or scope.machine in (None, machine_id()))
+        )
+        if chosen:
+            plan = Plan(Job(tally.job or step.probe.name, (step,)), chosen)
+            part = Part(plan, fan.options, dataset.location, 1 + max(map(max, tally.planned.values())))
+            _begin(saved, part, dataset, tally, fan, confirm_keys, on_event)
+    return summarise(run_id, dataset.location, tally, resumable=bool(saved.parts()))
+
+
+def _begin(
+    saved: SavedRun,
+    part: Part,
+    dataset: Dataset,
+    tally: Tally,
+    fan: FanOut,
+    confirm_keys: ConfirmKeys | None,
+    on_event: OnEvent | None,
+) -> None:
+    saved.add(part)
+    emit = _announce(on_event, saved.run_id, dataset, [part])
+    Campaign(dataset, saved.run_id, part, saved.journal(), tally, emit).drive(fan, confirm_keys, [])
+
+
+def resume(
+    run_id: str | None,
+    dataset: Dataset,
+    *,
+    confirm_keys: ConfirmKeys | None = None,
+    on_event: OnEvent | None = None,
+    **changed: Any,
+) -> RunSummary:
+    """Finish the units that have no result. `changed` replaces fields of the run's own Options."""
+    saved = _find(dataset, run_id)
+    if not saved.parts():
+        raise InputError(
+            "no-plan",
+            f"This machine has no plan for {saved.run_id}: a plan stays with the user and machine that made it.",
+            "Resume it there, or start a new run.",
+        )
+    with saved.driving(), dataset.writing(saved.run_id):
+        parts = [replace(part, options=replace(part.options, **changed)) for part in saved.parts()]
+        emit = _announce(on_event, saved.run_id, dataset, parts)
+        tally, journal = _progress(dataset, saved), saved.journal()
+        for part in parts:
+            confined = {"CUDA_VISIBLE_DEVICES": part.options.visible_devices or ""}
+            confined = {} if part.options.visible_devices is None else confined
+            with environment({**os.environ, **confined}), FanOut(part.options) as fan:
+                unlisted = unlisted_results(dataset, saved.run_id, part, tally)
+                Campaign(dataset, saved.run_id, part, journal, tally, emit).drive(fan, confirm_keys, unlisted)
+    return summarise(saved.run_id, dataset.location, tally, resumable=True)
+
+
+def status(run_id: str | None, dataset: Dataset) -> RunSummary:
+    """Progress and failures of a run (by default the latest), also while it is going on."""
+    return _standing(dataset, _find(dataset, run_id), None)
+
+
+def all_runs(dataset: Dataset) -> list[RunSummary]:
+    """The status of every campaign of the dataset, oldest first."""
+    run_ids, summaries = sorted(_run_ids(dataset)), []
+    for start in range(0, len(run_ids), RUNS_READ_AT_ONCE):
+        tallies = Tally.read_many(dataset, run_ids[start : start + RUNS_READ_AT_ONCE])
+        summaries += [_standing(dataset, SavedRun(run_id), tally) for run_id, tally in tallies.items()]
+    return summaries
+
+
+def expand_hosts(hosts: Sequence[Host], options: Options) -> tuple[Host, ...]:
+    """The hosts, with each `via: ray` entry that names no node as one host for each GPU node."""
+    with FanOut(options) as fan:
+        return fan.expand(hosts)
+
+
+def _announce(on_event: OnEvent | None, run_id: str, dataset: Dataset, parts: list[Part]) -> OnEvent:
+    emit, plan = on_event or (lambda _: None), parts[0].plan
+    emit(RunStarted(run_id, dataset.location, plan.job.name, len(plan.hosts), max(parts[-1].steps) + 1))
+    return emit
+
+
+def _progress(dataset: Dataset, saved: SavedRun, tally: Tally | None = None) -> Tally:
+    """What the dataset tells, and what only this machine knows after a crash."""
+    tally = tally or Tally.read(dataset, saved.run_id)
+    parts = saved.parts()
+    found = saved.journal().found if parts else {}
+    for part in parts:
+        tally.job = tally.job or part.plan.job.name
+        for host in part.plan.hosts:
+            tally.planned[host.name] |= part.steps.keys()
+            for index, step in part.steps.items():
+                if isinstance(step, ProbeStep) and (gpus := found.get((host.name, index))):
+                    so_far = tally.steps[host.name, index]
+                    so_far.expected = (so_far.attempt, len(gpus) * step.replicates)
+    return tally
+
+
+def _standing(dataset: Dataset, saved: SavedRun, tally: Tally | None) -> RunSummary:
+    parts = saved.parts()
+    running = bool(parts) and saved.is_running()
+    tally = _progress(dataset, saved, tally)
+    for part in parts if tally.cut_short() else ():
+        for row in unlisted_results(dataset, saved.run_id, part, tally):
+            tally.steps[row["host"], row["step"]].done.add(unit_of(row))
+    return summarise(saved.run_id, dataset.location, tally, resumable=bool(parts), running=running)
+
+
+def _run_ids(dataset: Dataset) -> set[str]:
+    """The dataset's campaigns, even those that stored nothing."""
+    stored = {run_id for run_id in dataset.runs() if not run_id.startswith("import-")}
+    others = (saved for saved in saved_runs() if saved.run_id not in stored)
+    return stored | {saved.run_id for saved in others if saved.dataset() == dataset.location}
+
+
+def _find(dataset: Dataset, wanted: str | None) -> SavedRun:
+    run_ids = _run_ids(dataset)
+    if wanted in run_ids or (run_ids and wanted in (None, "", "latest")):
+        return SavedRun(wanted if wanted and wanted in run_ids else max(run_ids))
+    what = f"run {wanted}" if wanted else "campaign"
+    hint = (
+        f"Its latest run is {max(run_ids)}." if run_ids else "Check --dataset, or start one with `fleet run`."
+    )
+    raise InputError("no-run", f"The dataset {dataset.location} has no {what}.", hint)

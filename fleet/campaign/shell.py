@@ -1,0 +1,73 @@
+"""The user's shell commands that run on the controller."""
+
+import os
+import signal
+import subprocess
+import tempfile
+import threading
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import IO
+
+from fleet.records import Host
+
+KEPT_BYTES = 4096
+
+
+@dataclass(frozen=True)
+class Finished:
+    """`output` and `errors` are the last of what the command printed."""
+
+    status: int
+    output: str = ""
+    errors: str = ""
+    timed_out: bool = False
+
+
+def run_shell(
+    command: str, variables: dict[str, str], folder: str, timeout: float, given: str = ""
+) -> Finished:
+    """Run the command in a session of its own, with `given` as its input. OSError if it cannot start."""
+    # Files, not pipes: a server that the command leaves running would hold a pipe open.
+    with tempfile.TemporaryFile() as output, tempfile.TemporaryFile() as errors:
+        process = subprocess.Popen(
+            ["/bin/sh", "-c", command],
+            stdin=subprocess.PIPE,
+            stdout=output,
+            stderr=errors,
+            cwd=folder,
+            env={**os.environ, **variables},
+            start_new_session=True,
+        )
+        try:
+            with suppress(subprocess.TimeoutExpired):
+                process.communicate(given.encode(), timeout)
+        finally:
+            if unfinished := process.returncode is None:
+                with suppress(ProcessLookupError):
+                    os.killpg(process.pid, signal.SIGKILL)
+                process.wait()
+        return Finished(process.returncode, _tail(output), _tail(errors), unfinished)
+
+
+def _tail(file: IO[bytes]) -> str:
+    start = max(0, os.fstat(file.fileno()).st_size - KEPT_BYTES)
+    return os.pread(file.fileno(), KEPT_BYTES, start).decode(errors="replace").strip()
+
+
+class Hook:
+    """A host's `reboot.local` or `reboot.resolve`, on a thread, so that Ctrl-C does not cut it in half."""
+
+    def __init__(self, command: str, host: Host, folder: str, timeout: float) -> None:
+        self.result = Finished(127)
+        self.ended = threading.Event()
+        variables = {"FLEET_HOST": host.name, "FLEET_ADDRESS": host.address or host.name}
+        threading.Thread(target=self._run, args=(command, variables, folder, timeout), daemon=True).start()
+
+    def _run(self, command: str, variables: dict[str, str], folder: str, timeout: float) -> None:
+        try:
+            self.result = run_shell(command, variables, folder, timeout)
+        except OSError as error:
+            self.result = Finished(127, errors=str(error))
+        finally:
+            self.ended.set()
