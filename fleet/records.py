@@ -38,6 +38,11 @@ class Host:
     replay: str | None = None
     # For `via: command`: the words before those that start the shell.
     command: tuple[str, ...] = ()
+    # For `via: kubectl`.
+    namespace: str | None = None
+    container: str | None = None
+    # More words for the route's own program, put before its target.
+    options: tuple[str, ...] = ()
     # The Ray node that reaches this host, with its own keys and configuration.
     from_node: str | None = None
 
@@ -48,7 +53,7 @@ class Probe:
 
     name: str
     table: str
-    needs: Literal["nothing", "cupy", "torch"]
+    needs: Literal["nothing", "driver", "cupy", "torch"]
     options: dict[str, Any]
     choices: dict[str, list[Any]] = field(default_factory=dict)
     timeout: float = 120.0
@@ -64,6 +69,9 @@ class ProbeStep:
     replicates: int = 1
     options: dict[str, Any] = field(default_factory=dict)
     timeout: float = 120.0
+    # For a step that GPUs do together: on each host, the GPUs that take part, with their own options.
+    # All its hosts are reached at once, and it is neither retried nor resumed.
+    parts: dict[str, dict[str, dict[str, Any]]] | None = None
 
 
 @dataclass(frozen=True)

@@ -33,7 +33,8 @@ class Campaign:
 
     def drive(self, fan: FanOut, confirm_keys: ConfirmKeys | None, unlisted: list[Row]) -> None:
         with closing(self.recorder):
-            self.recorder.record_scope()
+            if self.part.is_resumable:
+                self.recorder.record_scope()
             self._list(unlisted)
             owing = {host.name: host for index in self.part.steps for host in self.due(index)}
             # This machine's own GPUs need not wait for the scope, whose writing loads pyarrow.

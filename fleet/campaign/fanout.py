@@ -60,13 +60,14 @@ class FanOut(ExitStack):
             self.enter_context(ray_cluster(self.options.ray_address))
             self._has_ray = True
 
-    def spread(self, tasks: Mapping[str, Task]) -> Batches:
+    def spread(self, tasks: Mapping[str, Task], together: bool = False) -> Batches:
         """Do the tasks, a fan-out's worth at once, in Ray's workers if this run uses them."""
+        at_once = len(tasks) if together else self.options.fanout
         if not self._shards:
-            return in_threads(tasks, self.access, self.options.fanout)
+            return in_threads(tasks, self.access, at_once)
         from fleet.campaign.ray.shards import in_shards
 
-        return in_shards(tasks, self.access, self.options.fanout)
+        return in_shards(tasks, self.access, at_once)
 
     def gather(
         self, work: Callable[[Host, Access], Value], hosts: Sequence[Host]

@@ -93,14 +93,14 @@ class Probing:
 
     def run(self) -> None:
         campaign = self._campaign
-        for pause in (*RETRY_PAUSES, None):
+        for pause in (None,) if self._step.parts else (*RETRY_PAUSES, None):
             if not self._open:
                 return
             campaign.emit(self._progress)
             tasks = {
                 name: partial(_probe, work.host, self._request(work)) for name, work in self._open.items()
             }
-            with closing(self._fan.spread(tasks)) as batches:
+            with closing(self._fan.spread(tasks, together=bool(self._step.parts))) as batches:
                 for batch in batches:
                     shown = self._progress
                     for name, news in batch:

@@ -74,8 +74,13 @@ def extend(
         )
         if chosen:
             plan = Plan(Job(tally.job or step.probe.name, (step,)), chosen)
-            part = Part(plan, fan.options, dataset.location, 1 + max(map(max, tally.planned.values())))
+            taken = {
+                *tally.probes,
+                *(index for part in saved.parts(resumable_only=False) for index in part.steps),
+            }
+            part = Part(plan, fan.options, dataset.location, max(taken) + 1)
             _begin(saved, part, dataset, tally, fan, confirm_keys, on_event)
+            tally = _progress(dataset, saved, tally)
     return summarise(run_id, dataset.location, tally, resumable=bool(saved.parts()))
 
 
@@ -91,6 +96,8 @@ def _begin(
     saved.add(part)
     emit = _announce(on_event, saved.run_id, dataset, [part])
     Campaign(dataset, saved.run_id, part, saved.journal(), tally, emit).drive(fan, confirm_keys, [])
+    if not part.is_resumable:
+        tally.assume_scope()
 
 
 def resume(
@@ -106,7 +113,7 @@ def resume(
     if not saved.parts():
         raise InputError(
             "no-plan",
-            f"This machine has no plan for {saved.run_id}: a plan stays with the user and machine that made it.",
+            f"This machine has no plan for {saved.run_id}: a plan stays with the user who made it.",
             "Resume it there, or start a new run.",
         )
     with saved.driving(), dataset.writing(saved.run_id):

@@ -9,8 +9,9 @@ import fleet
 from fleet.campaign import DEFAULT_FANOUT
 from fleet.cli import options as shared
 from fleet.cli.output import Exit, print_json
-from fleet.cli.progress import live_progress, print_plan, print_summary
+from fleet.cli.progress import live_progress, print_plan, print_runs, print_summary
 from fleet.cli.prompts import confirm_keys, confirm_restart
+from fleet.errors import InputError
 from fleet.locations import DEFAULT_DATASET
 
 if TYPE_CHECKING:
@@ -42,6 +43,7 @@ def run(
     ssh_config: shared.SshConfig = None,
     accept_new: shared.AcceptNew = False,
     ray_address: shared.RayAddress = None,
+    ray: shared.Ray = None,
     fanout: Annotated[int, FANOUT] = DEFAULT_FANOUT,
     allow_busy: shared.AllowBusy = False,
     allow_patch: AllowPatch = False,
@@ -68,6 +70,7 @@ def run(
             ssh_config=ssh_config,
             accept_new=accept_new,
             ray_address=ray_address,
+            use_ray=ray,
             fanout=fanout,
             allow_busy=allow_busy,
             allow_patch=allow_patch,
@@ -86,6 +89,7 @@ def resume(
     ssh_config: shared.SshConfig = None,
     accept_new: shared.AcceptNew = False,
     ray_address: shared.RayAddress = None,
+    ray: shared.Ray = None,
     fanout: Annotated[int | None, FANOUT] = None,
     allow_busy: shared.AllowBusy = False,
     allow_patch: AllowPatch = False,
@@ -102,6 +106,7 @@ def resume(
             ssh_config=ssh_config,
             accept_new=accept_new,
             ray_address=ray_address,
+            use_ray=ray,
             fanout=fanout,
             allow_busy=allow_busy,
             allow_patch=allow_patch,
@@ -112,9 +117,26 @@ def resume(
 
 
 @commands.command()
-def status(run: RunId = None, dataset: shared.Dataset = DEFAULT_DATASET, json: shared.Json = False) -> None:
+def status(
+    run: RunId = None,
+    every: Annotated[
+        bool, typer.Option("--all", help="List every run of the dataset, oldest first.")
+    ] = False,
+    dataset: shared.Dataset = DEFAULT_DATASET,
+    json: shared.Json = False,
+) -> None:
     """Show a run's progress and failures."""
-    _finish(fleet.status(run, dataset=dataset), json)
+    if not every:
+        _finish(fleet.status(run, dataset=dataset), json)
+    if run:
+        raise InputError("bad-option", "--all lists every run, so it takes no RUN.", "Give one or the other.")
+    from fleet.api.campaigns import list_runs
+
+    summaries = list_runs(dataset=dataset)
+    if json:
+        print_json({"runs": summaries})
+    else:
+        print_runs(summaries)
 
 
 class _WithoutPandas:
@@ -133,4 +155,5 @@ class _WithoutPandas:
 
 def _finish(summary: "RunSummary", json: bool) -> None:
     (print_json if json else print_summary)(summary)
-    raise typer.Exit(Exit.SOME_FAILED if summary.failed else Exit.DONE)
+    is_well = summary.ok or (summary.state == "running" and not summary.failed)
+    raise typer.Exit(Exit.DONE if is_well else Exit.SOME_FAILED)

@@ -31,6 +31,10 @@ RayAddress = Annotated[
     str | None,
     Option("--ray-address", metavar="ADDRESS", help="Join this Ray cluster instead of starting one."),
 ]
+Ray = Annotated[
+    bool | None,
+    Option("--ray/--no-ray", help="Reach the hosts from Ray's workers. Default: where that is faster."),
+]
 AllowBusy = Annotated[bool, Option("--allow-busy", help="Also probe GPUs that are running other work.")]
 DryRun = Annotated[bool, Option("--dry-run", help="Show what would be done, and do nothing.")]
 Yes = Annotated[bool, Option("--yes", "-y", help="Do not ask for confirmation.")]

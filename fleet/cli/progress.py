@@ -122,6 +122,16 @@ def print_summary(summary: "RunSummary", file: TextIO | None = None) -> None:
     print("\n".join(map(printable, lines)), file=file)
 
 
+def print_runs(summaries: "list[RunSummary]") -> None:
+    rows: list[tuple[str, ...]] = [("Run", "Job", "State", "Hosts", "Unfinished", "Units ok", "Failed")]
+    for run in summaries:
+        counts = (run.hosts, len(run.unfinished_hosts), run.succeeded, run.failed)
+        rows.append((printable(run.run_id), printable(run.job or ""), run.state, *map(str, counts)))
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    for row in rows:
+        print("  ".join(map(str.ljust, row, widths)).rstrip())
+
+
 def print_plan(plan: "Plan", file: TextIO | None = None) -> None:
     from fleet.records import RebootStep
 

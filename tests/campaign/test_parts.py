@@ -48,7 +48,7 @@ def test_only_the_last_attempts_failures_stand_in_any_order_of_rows():
         (3, "B", "ok"),
         (3, "C", "failed"),
     ]
-    common = {"job": "j", "host": "h", "step": 0, "replicate": 0, "message": "", "hint": ""}
+    common = {"job": "j", "probe": "p", "host": "h", "step": 0, "replicate": 0, "message": "", "hint": ""}
     rng = random.Random(1)
     for _ in range(50):
         tally = Tally()

@@ -136,6 +136,7 @@ def test_status_works_and_resume_explains_where_the_state_is_on_another_machine(
         "unknown",
         1,
     ]
+    assert status["unfinished_hosts"] == ["tape"]
     assert [failure["code"] for failure in status["failures"]] == ["bad-recording"]
     assert "[no-plan]" in fleet("resume", "--dataset", dataset, env=elsewhere, status=2).stderr
 

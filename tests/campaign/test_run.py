@@ -205,7 +205,7 @@ def test_a_login_that_ends_at_once_is_tried_again(sshd, dataset, quick_retries):
 def test_a_lost_worker_is_replaced_and_its_probe_stopped(tmp_path, sshd, dataset):
     gate = Gate(tmp_path, address(0))
     arguments = [*sshd.targets(2), "--ssh-config", sshd.ssh_config, "--dataset", dataset]
-    with started("run", write_job(tmp_path, gate.step), *arguments) as controller:
+    with started("run", write_job(tmp_path, gate.step), "--ray", *arguments) as controller:
         (first,) = gate.visitors(1)
         wait_until(lambda: len(table(dataset, "units")))
         (worker,) = descendants(controller.pid, "ray::_shard")

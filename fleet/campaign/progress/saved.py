@@ -36,6 +36,10 @@ class Part:
         """By their numbers in the dataset."""
         return dict(enumerate(self.plan.job.steps, self.first_step))
 
+    @property
+    def is_resumable(self) -> bool:
+        return not any(isinstance(step, ProbeStep) and step.parts for step in self.plan.job.steps)
+
 
 def dump_plan(plan: Plan) -> str:
     return json.dumps(asdict(plan))
@@ -79,7 +83,7 @@ class SavedRun:
             write_whole(self._folder / f"options{suffix}", json.dumps(options))
             sync_folder(self._folder.parent)
 
-    def parts(self) -> list[Part]:
+    def parts(self, *, resumable_only: bool = True) -> list[Part]:
         """Those that were begun on this machine, in order."""
         parts = []
         with self._reading():
@@ -88,7 +92,10 @@ class SavedRun:
                 options = json.loads(path.read_text())
                 dataset, first_step = options.pop("dataset"), options.pop("first_step", 0)
                 parts.append(Part(plan, Options(**options), dataset, first_step))
-        return sorted(parts, key=lambda part: part.first_step)
+        return sorted(
+            (part for part in parts if part.is_resumable or not resumable_only),
+            key=lambda part: part.first_step,
+        )
 
     def plan(self) -> Plan:
         with self._reading():

@@ -9,8 +9,8 @@ from fleet.records import Row
 from fleet.store.dataset import Dataset
 from fleet.store.units import WHOLE_HOST, HostStep
 
-_UNITS = "run_id job host step gpu_uuid replicate attempt expected status error_code message hint"
-_SCOPES = "run_id job host step partial machine groups measured_at"
+_UNITS = "run_id job probe host step gpu_uuid replicate attempt expected status error_code message hint"
+_SCOPES = "run_id job probe host step partial machine groups measured_at"
 
 
 @dataclass(frozen=True)
@@ -36,10 +36,11 @@ class FailedUnit:
 class Tally:
     def __init__(self) -> None:
         self.job: str | None = None
+        self.probes: dict[int, str] = {}
         self.scopes: dict[str, Scope] = {}
         # For each host, the steps planned for it.
         self.planned: dict[str, set[int]] = defaultdict(set)
-        # Steps whose plan is in `scopes`. Format 1 runs have none.
+        # Steps whose plan is in `scopes`. Format 1 runs have none, nor have steps that GPUs do together.
         self.scoped: set[int] = set()
         self.steps: dict[tuple[str, int], HostStep] = defaultdict(HostStep)
         # The latest row of `reboots` for each host and step.
@@ -63,12 +64,13 @@ class Tally:
         for row in sorted(rows("reboots"), key=lambda row: row["measured_at"]):
             tallies[row["run_id"]].restarts[row["host"], row["step"]] = row
         for tally in tallies.values():
-            tally._assume_scope()
+            tally.assume_scope()
         return tallies
 
     def plan(self, row: Row) -> None:
         """Take in one row of `scopes`. A host's scope is that of its first step."""
         self.job = self.job or row["job"]
+        self.probes[row["step"]] = row["probe"]
         scope = Scope(bool(row["partial"]), row["machine"], tuple(row["groups"] or ()), row["measured_at"])
         self.scopes.setdefault(row["host"], scope)
         self.planned[row["host"]].add(row["step"])
@@ -77,15 +79,16 @@ class Tally:
     def enter(self, row: Row) -> None:
         """Take in one row of `units`."""
         self.job = self.job or row["job"]
+        self.probes[row["step"]] = row["probe"]
         self.steps[row["host"], row["step"]].enter(row)
 
-    def _assume_scope(self) -> None:
+    def assume_scope(self) -> None:
         """A step with no stored scope saw whole hosts, and was to do what it has rows for."""
         for (host, index), step in self.steps.items():
             if index not in self.scoped:
                 self.scopes.setdefault(host, Scope())
                 self.planned[host].add(index)
-                step.expected = step.expected or (step.attempt, len(step.done) + len(step.failed))
+                step.expected = (step.attempt, len(step.done) + len(step.failed))
 
     def failures(self) -> list[FailedUnit]:
         """What is still failed."""
