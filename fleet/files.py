@@ -2,8 +2,17 @@
 
 import fcntl
 import os
+import stat
+import sys
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, suppress
+from errno import EACCES, EDQUOT, ENOSPC
 from pathlib import Path
-from typing import IO
+from typing import IO, BinaryIO
+
+from fleet.errors import InputError
+
+NO_SPACE = (ENOSPC, EDQUOT)
 
 
 def sync_folder(folder: Path) -> None:
@@ -15,15 +24,69 @@ def sync_folder(folder: Path) -> None:
         os.close(descriptor)
 
 
-def write_whole(path: Path, text: str) -> None:
-    """After any crash the file holds either what it held before or all of `text`. One writer at a time."""
-    draft = path.with_suffix(".new")
-    with draft.open("w") as file:
-        file.write(text)
-        file.flush()
-        os.fsync(file.fileno())
-    draft.replace(path)
+def write_whole(path: str | Path, content: str | bytes) -> None:
+    """After any fault or crash the file holds either what it held before or all of `content`."""
+    with writing_whole(path) as stream:
+        stream.write(content.encode(errors="backslashreplace") if isinstance(content, str) else content)
+
+
+@contextmanager
+def writing_whole(path: str | Path) -> Iterator[BinaryIO]:
+    """As `write_whole`, for content that comes in pieces. A pipe or a device gets them as they come."""
+    try:
+        with _destination(Path(os.path.expanduser(path))) as stream:  # noqa: PTH111 (pathlib refuses ~name)
+            yield stream
+    except BrokenPipeError:
+        raise
+    except OSError as error:
+        if error.errno in NO_SPACE:
+            raise InputError(
+                "disk-full", f"There is no space left for {path}.", "Free some, or name another file."
+            ) from None
+        raise InputError(
+            "file-unwritable",
+            f"Cannot write {path}: {error.strerror or error}.",
+            "Name a file in a folder that you can write to.",
+        ) from None
+
+
+def _destination(path: Path) -> AbstractContextManager[BinaryIO]:
+    try:
+        existing = path.stat()
+    except FileNotFoundError:
+        return _replacing(path.resolve(), None)
+    for descriptor, printed in ((1, sys.stdout), (2, sys.stderr)):
+        # /dev/stdout can lead to a file that the shell is appending to.
+        with suppress(OSError):
+            if os.path.samestat(existing, os.fstat(descriptor)):
+                printed.flush()
+                return os.fdopen(os.dup(descriptor), "wb")
+    if not stat.S_ISREG(existing.st_mode):
+        return path.open("wb")
+    if not os.access(path, os.W_OK):
+        raise PermissionError(EACCES, os.strerror(EACCES))
+    return _replacing(path.resolve(), stat.S_IMODE(existing.st_mode))
+
+
+@contextmanager
+def _replacing(path: Path, mode: int | None) -> Iterator[BinaryIO]:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    draft = path.with_name(temporary_name())
+    try:
+        with draft.open("xb") as file:
+            if mode is not None:
+                draft.chmod(mode)
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
     sync_folder(path.parent)
+
+
+def temporary_name() -> str:
+    return f".fleet-{os.urandom(8).hex()}.tmp"
 
 
 def try_lock(file: IO[str], mode: int) -> bool:

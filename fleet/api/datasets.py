@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING
 
 from fleet.errors import InputError
 from fleet.locations import DEFAULT_DATASET
-from fleet.store.dataset import Dataset, to_frame
+from fleet.store.arrays import to_frame
+from fleet.store.dataset import Dataset
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -74,20 +74,8 @@ def report(
         ),
     )
     if html is not None:
-        _write_page(result, Path(html))
+        result.save(html)
     return result
-
-
-def _write_page(result: Report, path: Path) -> None:
-    from fleet.reports.page import page
-
-    text = page(result)
-    try:
-        path.expanduser().parent.mkdir(parents=True, exist_ok=True)
-        path.expanduser().write_text(text, encoding="utf-8")
-    except OSError as error:
-        message = f"Cannot write {path}: {error.strerror}."
-        raise InputError("page-unwritable", message, "Give --html the name of a file.") from None
 
 
 def _names(given: Names) -> list[str] | None:
@@ -107,7 +95,7 @@ def _models(dataset: Dataset, given: list[str] | None) -> list[str] | None:
         return None
     tables = {kind.table for kind in KINDS.values()}
     return _spelled_out(
-        given, {file.partition.get("model", "") for table in tables for file in dataset.files(table)}
+        given, {each.get("model", "") for table in tables for each in dataset.partitions(table)}
     )
 
 

@@ -7,14 +7,18 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
-import pandas as pd
 
+from fleet.reports.display import Displayed
 from fleet.text import plain, printable
 
+if TYPE_CHECKING:
+    import pandas as pd
+
 Numbers = Sequence[float] | np.ndarray
+Level = Literal["alert", "warning", "info"]
 NO_FIGURE = "n/a"
 _FIGURE = re.compile(r"n/a|[-+]?[\d,]+(\.\d+)?(e[-+]\d+)?(%|x| m?s|/\d+( \(.*%\))?)?")
 
@@ -23,7 +27,7 @@ _FIGURE = re.compile(r"n/a|[-+]?[\d,]+(\.\d+)?(e[-+]\d+)?(%|x| m?s|/\d+( \(.*%\)
 class Finding:
     """One sentence for the top of the report, under a one-word `topic` such as "swapped" or "failed"."""
 
-    level: Literal["alert", "warning", "info"]
+    level: Level
     topic: str
     text: str
 
@@ -34,12 +38,27 @@ class Note:
 
 
 @dataclass(frozen=True)
+class Command:
+    """Something to type, shown so that it can be copied whole."""
+
+    text: str
+
+
+@dataclass(frozen=True)
 class Table:
-    """Cells are shown with str(), and None as n/a. Put the rows that matter first: long tables are cut."""
+    """Cells are shown with str(), and None as n/a. Put the rows that matter first: long tables are cut.
+
+    `levels` tints the first rows, one each. The page folds away the rows beyond `open_rows`.
+    """
 
     title: str
     columns: Sequence[str]
     rows: Sequence[Sequence[object]]
+    levels: Sequence[Level | None] = ()
+    open_rows: int = 15
+
+    def level(self, row: int) -> Level | None:
+        return self.levels[row] if row < len(self.levels) else None
 
     def cells(self, most: int) -> list[list[str]]:
         return [[NO_FIGURE if cell is None else printable(cell) for cell in row] for row in self.rows[:most]]
@@ -102,7 +121,7 @@ class Bars(Chart):
     marks: dict[str, float] = field(default_factory=dict)
 
 
-Block = Note | Table | Chart
+Block = Note | Command | Table | Chart
 
 
 @dataclass(frozen=True)
@@ -115,21 +134,30 @@ class Section:
 
 
 @dataclass(frozen=True)
-class Report:
-    """`data` is the top level of the JSON document. `reason` says why there is nothing to report."""
+class Report(Displayed):
+    """`data` is the top level of the JSON document. `reason` says why there is nothing to report.
+
+    `headline` is the answer in one sentence, and comes before everything else.
+    """
 
     title: str
     data: dict[str, Any]
     findings: Sequence[Finding] = ()
     sections: Sequence[Section] = ()
     reason: str | None = None
+    headline: Finding | None = None
+
+    def report(self) -> "Report":
+        return self
 
     def to_dict(self) -> dict[str, Any]:
         """The document that `--json` prints."""
         return plain({"reason": self.reason, **self.data, "findings": list(self.findings)})
 
-    def frame(self, key: str = "groups") -> pd.DataFrame:
+    def frame(self, key: str = "groups") -> "pd.DataFrame":
         """One of the document's lists, with a row for each entry."""
+        import pandas as pd
+
         return pd.DataFrame(plain(self.data[key]))
 
 
@@ -145,7 +173,8 @@ def by_topic(findings: Sequence[Finding]) -> dict[str, list[Finding]]:
 
 
 def moment(time: datetime | None) -> str:
-    return NO_FIGURE if time is None or pd.isna(time) else f"{time.astimezone(UTC):%Y-%m-%d %H:%M} UTC"
+    # pandas' missing time is unequal to itself.
+    return NO_FIGURE if time is None or time != time else f"{time.astimezone(UTC):%Y-%m-%d %H:%M} UTC"
 
 
 def number(value: float | None, digits: int = 2) -> str:

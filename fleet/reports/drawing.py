@@ -1,8 +1,9 @@
-"""Charts as SVG."""
+"""Charts as matplotlib figures and as SVG."""
 
 import io
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from itertools import cycle, groupby
 from statistics import NormalDist
 from typing import Any
@@ -36,18 +37,29 @@ STYLE: dict[Any, Any] = {
 }
 
 
+def figure(chart: Chart) -> Figure:
+    with _style():
+        drawn = Figure(figsize=(6.4, 4.6), layout="constrained")
+        DRAW[type(chart)](drawn.add_subplot(), chart)
+    return drawn
+
+
 def svg(chart: Chart) -> str:
+    out = io.StringIO()
+    with _style():
+        figure(chart).savefig(out, format="svg", dpi=200, metadata={"Date": None, "Creator": None})
+    return out.getvalue()
+
+
+@contextmanager
+def _style() -> Iterator[None]:
     with matplotlib.rc_context(), warnings.catch_warnings():
         # The user's own matplotlibrc could hand labels to LaTeX.
         matplotlib.rcdefaults()
         matplotlib.rcParams.update(STYLE)
         # The browser draws the text, with its own fonts.
         warnings.filterwarnings("ignore", "Glyph .* missing")
-        figure = Figure(figsize=(6.4, 4.6), layout="constrained")
-        DRAW[type(chart)](figure.add_subplot(), chart)
-        out = io.StringIO()
-        figure.savefig(out, format="svg", dpi=200, metadata={"Date": None, "Creator": None})
-    return out.getvalue()
+        yield
 
 
 def _heat_map(axes: Axes, chart: HeatMap) -> None:
@@ -139,8 +151,8 @@ def _finish(axes: Axes, marks: Mapping[str, float | Numbers]) -> None:
         handles += [axes.axvline(place, **style) for place in np.atleast_1d(places)][:1]
     if labels := [handle.get_label() for handle in handles]:
         columns = max(1, min(4, 80 // (max(map(len, labels)) + 7)))
-        figure = axes.figure.figure
-        figure.set_figheight(figure.get_figheight() + 0.2 * ((len(labels) - 1) // columns))
+        whole = axes.figure.figure
+        whole.set_figheight(whole.get_figheight() + 0.2 * ((len(labels) - 1) // columns))
         axes.figure.legend(
             handles, labels, loc="outside lower center", ncols=columns, frameon=False, fontsize=9
         )

@@ -38,4 +38,5 @@ def _all(source: Source) -> Report:
         sections.append(Section("Not in this data", absent))
     data = {kind: {"reason": report.reason, **report.data} for kind, report in reports.items()}
     reason = None if findings or len(absent) < len(reports) else "There is nothing to report on."
-    return Report("GPU fingerprint report", data, list(findings), sections, reason)
+    headline = next((report.headline for report in reports.values() if report.headline), None)
+    return Report("GPU fingerprint report", data, list(findings), sections, reason, headline)

@@ -8,16 +8,15 @@ from itertools import groupby
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
-from fleet.reports.document import Chart, Report, Table, by_topic, moment
-from fleet.reports.drawing import svg
+from fleet.reports.document import Chart, Command, Report, Table, by_topic, moment
 from fleet.text import printable
 
-OPEN_ROWS = 15
 MOST_ROWS = 2000
 OPEN_FINDINGS = 4
 
 
-def page(report: Report) -> str:
+def page(report: Report, embedded: bool = False) -> str:
+    """`embedded` gives only the styled content, for a notebook's cell."""
     environment = Environment(
         loader=PackageLoader("fleet.reports", "."),
         autoescape=True,
@@ -28,14 +27,15 @@ def page(report: Report) -> str:
     )
     environment.filters["image"] = _image
     environment.tests["chart"] = lambda block: isinstance(block, Chart)
+    environment.tests["command"] = lambda block: isinstance(block, Command)
     environment.tests["table"] = lambda block: isinstance(block, Table)
     parts = groupby(report.sections, lambda section: section.part or section.title)
     return environment.get_template("page.html").render(
         report=report,
+        embedded=embedded,
         topics=by_topic(report.findings),
         parts=[(title, list(sections)) for title, sections in parts],
         made=f"Made by fleet {version('fleet')} on {moment(datetime.now(UTC))}.",
-        open_rows=OPEN_ROWS,
         most_rows=MOST_ROWS,
         open_findings=OPEN_FINDINGS,
     )
@@ -43,4 +43,6 @@ def page(report: Report) -> str:
 
 def _image(chart: Chart) -> Markup:
     """As an image, a chart can run nothing, and a reader can save it as a file."""
+    from fleet.reports.drawing import svg
+
     return Markup("data:image/svg+xml;base64," + b64encode(svg(chart).encode()).decode())

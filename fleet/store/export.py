@@ -9,18 +9,17 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import pyarrow as pa
 
 from fleet.errors import InputError
 from fleet.locations import state_folder
 from fleet.store.dataset import Dataset
-from fleet.store.partitions import folder_path
 from fleet.store.pseudonyms import keyed_hash, pseudonymised
 from fleet.store.rows import definition
 from fleet.store.schemas import TABLES
-from fleet.store.selection import Selection
-from fleet.store.snapshot import by_folder, not_superseded, retrying, stable_files
+from fleet.store.storage import MAINTENANCE
 
 _KEY_RECORD = "pseudonyms.json"
 # Whichever of these a table has tell its rows apart, however its files have been merged or sorted.
@@ -66,14 +65,15 @@ def export(
         target.location == source.location
     ):
         raise InputError("bad-export", "A dataset cannot be exported into itself.", "Name another folder.")
-    chosen = _chosen_folders(source, tables, wanted)
+    chosen = _chosen_partitions(source, tables, wanted)
     added: Counter[str] = Counter()
     known = 0
-    with target.changing(), target.storage.maintenance():
+    with target.changing(), target.exclusively(MAINTENANCE):
         _claim(target, key)
-        for table, folder in chosen:
-            with source.reading():
-                rows = _read_folder(source, table, folder)
+        for table, partition in chosen:
+            rows = source.arrow(table, **partition)
+            if not len(rows):
+                continue
             if key is not None:
                 rows = pseudonymised(table, rows, key)
             new = _not_yet_in(target, table, rows)
@@ -83,18 +83,14 @@ def export(
     return Export(target.location, key is not None, dict(+added), known)
 
 
-def _chosen_folders(
+def _chosen_partitions(
     source: Dataset, tables: Sequence[str], wanted: Mapping[str, Sequence[str]]
-) -> list[tuple[str, str]]:
+) -> list[tuple[str, dict[str, Any]]]:
     for table in tables:
         definition(table)
-    partitions = {
-        (table, folder): files[0].partition
-        for table in TABLES
-        for folder, files in by_folder(source.files(table)).items()
-    }
+    partitions = [(table, partition) for table in TABLES for partition in source.partitions(table)]
     for column, values in wanted.items():
-        present = {partition[column] for partition in partitions.values() if column in partition}
+        present = {partition[column] for _, partition in partitions if column in partition}
         if missing := set(values) - present:
             raise InputError(
                 "bad-filter",
@@ -106,10 +102,10 @@ def _chosen_folders(
         return all(value in wanted.get(column, [value]) for column, value in partition.items())
 
     # Tables with no model, such as hosts, follow the runs that measured one of the models.
-    runs = {each["run_id"] for each in partitions.values() if matches(each) and wanted.keys() <= each.keys()}
+    runs = {each["run_id"] for _, each in partitions if matches(each) and wanted.keys() <= each.keys()}
     return [
-        (table, folder)
-        for (table, folder), partition in partitions.items()
+        (table, partition)
+        for table, partition in partitions
         if table in (tables or TABLES) and matches(partition) and partition["run_id"] in runs
     ]
 
@@ -135,19 +131,12 @@ def _claim(target: Dataset, key: bytes | None) -> None:
         storage.put({_KEY_RECORD: lambda stream: stream.write(record + b"\n")})
 
 
-def _read_folder(dataset: Dataset, table: str, folder: str, columns: Sequence[str] | None = None) -> pa.Table:
-    selection = Selection(table, columns, {})
-
-    def read() -> pa.Table:
-        return selection.gather(dataset.storage, not_superseded(stable_files(dataset.storage, folder)))
-
-    return retrying(read)
-
-
 def _not_yet_in(target: Dataset, table: str, rows: pa.Table) -> pa.Table:
     columns = [name for name in _IDENTITY if name in rows.column_names]
     (partition,) = rows.select(TABLES[table].partitions).slice(0, 1).to_pylist()
-    there = Counter(_identities(_read_folder(target, table, folder_path(table, partition), columns)))
+    if not target.storage.exists():
+        return rows
+    there = Counter(_identities(target.arrow(table, columns, **partition)))
     if not there:
         return rows
     is_new = []

@@ -9,14 +9,13 @@ from contextlib import contextmanager, suppress
 
 from pyarrow import fs
 
-LEASE_PREFIX = ".lease-"
 LAPSE_SECONDS = 60
 
 
 @contextmanager
-def lease(filesystem: fs.FileSystem, root: str) -> Iterator[None]:
+def lease(filesystem: fs.FileSystem, root: str, prefix: str) -> Iterator[None]:
     """Each claims first and looks second, so of two rivals at least one sees the other, and steps back."""
-    own = f"{root}/{LEASE_PREFIX}{secrets.token_hex(8)}"
+    own = f"{root}/{prefix}{secrets.token_hex(8)}"
     released = threading.Event()
 
     def claim() -> None:
@@ -28,7 +27,7 @@ def lease(filesystem: fs.FileSystem, root: str) -> Iterator[None]:
         return any(
             (now - info.mtime).total_seconds() < LAPSE_SECONDS
             for info in filesystem.get_file_info(fs.FileSelector(root))
-            if info.base_name.startswith(LEASE_PREFIX) and info.path != own
+            if info.base_name.startswith(prefix) and info.path != own
         )
 
     def renew() -> None:

@@ -1,6 +1,5 @@
 """A dataset in a folder, where writes can be made durable and locks die with their process."""
 
-import ctypes
 import fcntl
 import os
 import shutil
@@ -10,8 +9,10 @@ from pathlib import Path
 
 from pyarrow import fs
 
-from fleet.files import sync_folder
-from fleet.store.storage import MAINTENANCE_LOCK, WRITE_LOCK, Storage, Writer
+from fleet.files import sync_folder, temporary_name
+from fleet.store.storage import Storage, Writer
+
+WRITE_LOCK = ".write.lock"
 
 
 class LocalStorage(Storage):
@@ -25,8 +26,8 @@ class LocalStorage(Storage):
 
     def replace(self, old: Sequence[str], new: str, write: Writer) -> None:
         """Swap the whole folder where the system can, so that no reader ever finds old and new together."""
-        target, stage = self._folder / new, self._temporary_name()
-        unfinished, finished = f"{stage}/{self._temporary_name()}", f"{stage}/{target.name}"
+        target, stage = self._folder / new, temporary_name()
+        unfinished, finished = f"{stage}/{temporary_name()}", f"{stage}/{target.name}"
         try:
             (self._folder / stage).mkdir()
             shutil.copymode(target.parent, self._folder / stage)
@@ -46,12 +47,24 @@ class LocalStorage(Storage):
     def remove(self, relative: str) -> None:
         (self._folder / relative).unlink(missing_ok=True)
 
-    def maintenance(self) -> AbstractContextManager[object]:
-        return self._locked(MAINTENANCE_LOCK, fcntl.LOCK_EX)
+    def turn(self, purpose: str) -> AbstractContextManager[object]:
+        return self._locked(f".{purpose}.lock", fcntl.LOCK_EX)
 
     def sweep(self) -> None:
         with self._locked(WRITE_LOCK, fcntl.LOCK_EX):
             super().sweep()
+
+    def _below(self, folder: str) -> Iterator[str]:
+        """Names only: pyarrow would also ask the disk about each file."""
+        try:
+            entries = list(os.scandir(self.path(folder)))
+        except (FileNotFoundError, NotADirectoryError):
+            return
+        for entry in entries:
+            if not entry.is_dir():
+                yield f"{folder}/{entry.name}"
+            elif not entry.name.startswith((".", "_")):
+                yield from self._below(f"{folder}/{entry.name}")
 
     def _write(self, relative: str, write: Writer) -> None:
         with (self._folder / relative).open("wb") as file:
@@ -61,9 +74,11 @@ class LocalStorage(Storage):
 
     def _move(self, source: str, target: str) -> None:
         path = self._folder / target
-        _make_folder(path.parent)
+        changed = _make_folder(path.parent)
         (self._folder / source).replace(path)
-        sync_folder(path.parent)
+        # Synced together and last, they cost a journalling file system one commit.
+        for folder in (path.parent, *changed):
+            sync_folder(folder)
 
     def _held(self, marker: str) -> AbstractContextManager[object]:
         held = ExitStack()
@@ -86,21 +101,26 @@ class LocalStorage(Storage):
 
     @contextmanager
     def _locked(self, name: str, mode: int) -> Iterator[None]:
-        _make_folder(self._folder)
+        for folder in _make_folder(self._folder):
+            sync_folder(folder)
         with (self._folder / name).open("a+b") as file:
             fcntl.flock(file, mode)
             yield
 
 
-def _make_folder(folder: Path) -> None:
-    if not folder.is_dir():
-        _make_folder(folder.parent)
-        folder.mkdir(exist_ok=True)
-        sync_folder(folder.parent)
+def _make_folder(folder: Path) -> list[Path]:
+    """Returns the folders that gained an entry."""
+    if folder.is_dir():
+        return []
+    changed = _make_folder(folder.parent)
+    folder.mkdir(exist_ok=True)
+    return [folder.parent, *changed]
 
 
 def _exchange(first: Path, second: Path) -> bool:
     """Swap two folders in one step. False where the system or the file system cannot."""
+    import ctypes
+
     at_working_folder, rename_exchange = -100, 2
     rename = getattr(ctypes.CDLL(None), "renameat2", None)
     arguments = (at_working_folder, bytes(first), at_working_folder, bytes(second), rename_exchange)

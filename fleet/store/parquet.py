@@ -3,14 +3,15 @@
 import json
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from functools import cache
 from typing import BinaryIO
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from fleet.errors import StoreError
-from fleet.store.partitions import exact_value
+from fleet.store.arrays import array
+from fleet.store.damage import DamagedFile
 from fleet.store.schemas import FORMAT_VERSION, TABLES, VERSION_KEY
 from fleet.store.storage import Storage
 
@@ -18,22 +19,9 @@ _PARTITION_KEY = b"fleet.partition"
 _PARTS_KEY = b"fleet.parts"
 # Small groups, sorted by GPU, let a query for one die skip nearly everything.
 _ROW_GROUP_BYTES = 2 << 20
-_MOVE_IT = "Restore it from a copy, or move it out of the dataset."
 
 
-@dataclass(frozen=True)
-class DataFile:
-    path: str
-    partition: dict[str, str]
-    columns: frozenset[str]
-    # The names of the appended files whose rows it holds: its own, unless compaction made it.
-    parts: frozenset[str]
-
-    @property
-    def folder(self) -> str:
-        return self.path.rpartition("/")[0]
-
-
+@cache
 def stored_schema(table: str) -> pa.Schema:
     schema, partitions = TABLES[table].schema, TABLES[table].partitions
     return pa.schema([field for field in schema if field.name not in partitions], schema.metadata)
@@ -83,17 +71,17 @@ def _leaves(path: str, kind: pa.DataType) -> Iterator[tuple[str, pa.DataType]]:
 @contextmanager
 def opened(storage: Storage, path: str) -> Iterator[pq.ParquetFile]:
     """A file of a format that this release reads. FileNotFoundError means that compaction took it."""
-    name = f"{path} in {storage.location}"
     try:
         with storage.filesystem.open_input_file(storage.path(path)) as source:
-            file = pq.ParquetFile(source, page_checksum_verification=True)
+            file = pq.ParquetFile(source, page_checksum_verification=True, pre_buffer=False)
             version = (file.metadata.metadata or {}).get(VERSION_KEY, b"")
             if not version.isdigit():
-                raise StoreError("foreign-file", f"{name} was not written by fleet.", _MOVE_IT)
+                raise DamagedFile.foreign(storage.location, path)
             if int(version) > FORMAT_VERSION:
                 raise StoreError(
                     "newer-format",
-                    f"{name} has format version {int(version)}, and this fleet knows up to {FORMAT_VERSION}.",
+                    f"{path} in {storage.location} has format version {int(version)}, "
+                    f"and this fleet knows up to {FORMAT_VERSION}.",
                     "Upgrade fleet to use this dataset.",
                 )
             yield file
@@ -102,33 +90,28 @@ def opened(storage: Storage, path: str) -> Iterator[pq.ParquetFile]:
             raise
         if not storage.has(path):
             raise FileNotFoundError(path) from None
-        raise StoreError("damaged-file", f"{name} cannot be read as Parquet: {error}", _MOVE_IT) from None
+        raise DamagedFile.unreadable(storage.location, path, storage.safe_to_show(str(error))) from None
 
 
-def describe(storage: Storage, path: str) -> DataFile:
-    table, *folders, name = path.split("/")
-    columns = TABLES[table].partitions
-    if tuple(folder.partition("=")[0] for folder in folders) != columns or not name.endswith(".parquet"):
-        raise StoreError("foreign-file", f"{path} in {storage.location} was not written by fleet.", _MOVE_IT)
-    with opened(storage, path) as file:
-        footer = file.metadata.metadata
-        partition = {}
-        for column, folder in zip(columns, folders, strict=True):
-            value = exact_value(folder)
-            partition[column] = json.loads(footer[_PARTITION_KEY])[column] if value is None else value
-        parts = json.loads(footer.get(_PARTS_KEY, "[]")) or [name]
-        return DataFile(path, partition, frozenset(file.schema_arrow.names), frozenset(parts))
+def recorded_partition(file: pq.ParquetFile) -> dict[str, str]:
+    return json.loads(file.metadata.metadata[_PARTITION_KEY])
 
 
-def conform(rows: pa.Table, file: DataFile, fields: Sequence[pa.Field]) -> pa.Table:
-    """Rows of a file with its partition's values, and nulls for the columns that it is too old to have."""
+def recorded_parts(file: pq.ParquetFile) -> list[str]:
+    """The names of the appended files whose rows a merged file holds."""
+    return json.loads(file.metadata.metadata.get(_PARTS_KEY, "[]"))
+
+
+def conform(rows: pa.Table, partition: Mapping[str, str], fields: Sequence[pa.Field]) -> pa.Table:
+    """Stored rows with their partition's values, and nulls for the columns that they are too old to have."""
+    stored = dict(zip(rows.column_names, rows.columns, strict=True))
 
     def column(field: pa.Field) -> pa.Array | pa.ChunkedArray:
-        if field.name in file.partition:
-            return pa.repeat(file.partition[field.name], len(rows))
-        if field.name not in file.columns:
+        if field.name in partition:
+            return pa.repeat(array([partition[field.name]], field.type)[0], len(rows))
+        if field.name not in stored:
             return pa.nulls(len(rows), field.type)
-        values = rows[field.name]
+        values = stored[field.name]
         return values if values.type == field.type else values.cast(field.type)
 
     return pa.Table.from_arrays([column(field) for field in fields], schema=pa.schema(fields))

@@ -18,6 +18,11 @@ def folder_name(column: str, value: str) -> str:
     return f"{column}={quote(text, safe='')}"
 
 
+def run_order(run_id: str) -> tuple[bool, str]:
+    """Oldest first. Imported runs have no time, and come before the others."""
+    return not run_id.startswith("import-"), run_id
+
+
 def folder_path(table: str, partition: Mapping[str, str]) -> str:
     return "/".join([table, *(folder_name(column, value) for column, value in partition.items())])
 

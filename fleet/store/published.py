@@ -25,6 +25,7 @@ from fleet.store.published_json import read_document
 from fleet.store.published_study import study_rows
 from fleet.store.rows import to_arrow
 from fleet.store.schemas import TABLES
+from fleet.store.storage import MAINTENANCE
 from fleet.text import printable
 
 # Numbered as the steps of a job: measure, then load or restart, then measure.
@@ -50,7 +51,7 @@ class Import:
 
 def import_published(dataset: Dataset, paths: Sequence[Path]) -> Import:
     folders, result = _files_by_folder(paths), Import()
-    with dataset.changing(), dataset.storage.maintenance():
+    with dataset.changing(), dataset.exclusively(MAINTENANCE):
         digests, names_by_run = _imported_before(dataset)
         for folder, files in folders.items():
             tables, names = defaultdict(list), set()

@@ -1,12 +1,12 @@
 """Rows of plain values as Arrow tables of the right schema."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import pyarrow as pa
 
 from fleet.errors import InputError
 from fleet.records import Row
+from fleet.store.arrays import array
 from fleet.store.schemas import PROVENANCE, TABLES, Table
 
 
@@ -35,29 +35,7 @@ def to_arrow(table: str, rows: Sequence[Row]) -> pa.Table:
 
 
 def _column(field: pa.Field, rows: Sequence[Row]) -> pa.Array:
-    name, kind = field.name, field.type
     try:
-        return pa.array([_checked(row.get(name), kind) for row in rows], kind)
+        return array([row.get(field.name) for row in rows], field.type)
     except (ValueError, TypeError, OverflowError, pa.ArrowException) as error:
-        raise ValueError(f"{name} must be {kind}: {str(error)[:200]}") from None
-
-
-def _checked(value: Any, kind: pa.DataType) -> Any:
-    """Refuse what Arrow would quietly bend: text as a list, unknown struct keys and fractions as integers."""
-    if value is None:
-        return None
-    if isinstance(kind, pa.ListType):
-        if isinstance(value, str | bytes | dict):
-            raise TypeError("got no list")
-        item = kind.value_type
-        return value if pa.types.is_floating(item) else [_checked(each, item) for each in value]
-    if isinstance(kind, pa.StructType):
-        if not isinstance(value, dict) or value.keys() - set(kind.names):
-            raise TypeError("got other keys")
-        return {field.name: _checked(value.get(field.name), field.type) for field in kind}
-    if isinstance(value, float) and pa.types.is_integer(kind) and not value.is_integer():
-        raise TypeError(f"got {value}")
-    if isinstance(value, str):
-        # JSON and file names can hold lone surrogates; Parquet cannot.
-        return value.encode(errors="backslashreplace").decode()
-    return value
+        raise ValueError(f"{field.name} must be {field.type}: {str(error)[:200]}") from None

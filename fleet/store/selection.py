@@ -1,20 +1,25 @@
-"""Which rows and columns a read wants, and how to take only those from a file."""
+"""Which rows and columns a read wants, and how to take only those from a partition's files."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from datetime import UTC, datetime
 from functools import reduce
+from itertools import groupby
 from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from fleet.errors import InputError
-from fleet.store.parquet import DataFile, conform, opened
+from fleet.store.arrays import array
+from fleet.store.damage import DamagedFile, OnDamage
+from fleet.store.parquet import conform, opened
 from fleet.store.rows import definition
-from fleet.store.snapshot import in_parallel
+from fleet.store.snapshot import Partition, in_parallel, live_paths
 from fleet.store.storage import Storage
 
 _FILTERED_COLUMN = {"group": "groups", "since": "measured_at", "until": "measured_at"}
+# Below this, a row group is read whole and filtered afterwards: a call costs more than its bytes do.
+_SMALL_BYTES = 256 << 10
 
 
 class Selection:
@@ -24,56 +29,98 @@ class Selection:
         tested = {_FILTERED_COLUMN.get(name, name) for name in given}
         if unknown := {*(columns or ()), *tested} - set(schema.names):
             raise InputError("unknown-column", f"The table {table} has no column {min(unknown)!r}.")
-        self.fields = [schema.field(name) for name in dict.fromkeys(columns or schema.names)]
+        self.schema = pa.schema([schema.field(name) for name in dict.fromkeys(columns or schema.names)])
         self.partitions = {
             name: list(map(str, _as_list(given.pop(name)))) for name in partitions if name in given
         }
-        self._filters = given
+        self.since = _as_time(given["since"]) if "since" in given else None
+        self._operands = {name: _operand(schema, name, wanted) for name, wanted in given.items()}
         self._tested = [schema.field(name) for name in tested - set(partitions)]
+        self._needed = [*self.schema, *(field for field in self._tested if field not in self.schema)]
 
-    def gather(self, storage: Storage, files: Sequence[DataFile]) -> pa.Table:
-        chunks = in_parallel(lambda file: list(self.read(storage, file)), files)
-        batches = [batch for file in chunks for chunk in file for batch in chunk.to_batches()]
-        return pa.Table.from_batches(batches, pa.schema(self.fields))
+    def gather(self, storage: Storage, partitions: Sequence[Partition], on_damage: OnDamage) -> pa.Table:
+        def read_file(path: str) -> list[pa.Table]:
+            try:
+                return list(self.stored(storage, path))
+            except DamagedFile as damage:
+                on_damage(damage)
+                return []
 
-    def read(self, storage: Storage, file: DataFile) -> Iterator[pa.Table]:
-        """A row group at a time, since decoding takes several times the size of its result."""
-        with opened(storage, file.path) as source:
+        def read_partition(partition: Partition) -> list[pa.Table]:
+            paths = live_paths(storage, partition, on_damage)
+            files = in_parallel(read_file, paths) if len(partitions) == 1 else map(read_file, paths)
+            pieces = (piece for file in files for piece in file)
+            alike = groupby(pieces, lambda piece: piece.schema)
+            return [self.finish(_joined(list(each)), partition) for _, each in alike]
+
+        tables = [rows for each in in_parallel(read_partition, partitions) for rows in each if len(rows)]
+        return pa.concat_tables(tables) if tables else pa.Table.from_batches([], self.schema)
+
+    def stored(self, storage: Storage, path: str) -> Iterator[pa.Table]:
+        """The needed columns as the file has them, of the row groups that may hold a wanted row.
+
+        A row group at a time, since decoding takes several times the size of its result.
+        """
+        with opened(storage, path) as source:
 
             def take(group: int, fields: Sequence[pa.Field]) -> pa.Table:
-                names = [field.name for field in fields if field.name in file.columns]
-                return conform(source.read_row_group(group, names, use_threads=False), file, fields)
+                return source.read_row_group(group, [field.name for field in fields], use_threads=False)
 
             for group in range(source.num_row_groups):
-                if not self._filters:
-                    yield take(group, self.fields)
+                if not self._tested or source.metadata.row_group(group).total_byte_size < _SMALL_BYTES:
+                    yield take(group, self._needed)
                     continue
-                mask = self._mask(take(group, self._tested))
+                mask = self._mask(conform(take(group, self._tested), {}, self._tested))
                 if mask.true_count == len(mask):
-                    yield take(group, self.fields)
+                    yield take(group, self._needed)
                 elif mask.true_count:
-                    yield take(group, self.fields).filter(mask)
+                    yield take(group, self._needed).filter(mask)
+
+    def finish(self, stored: pa.Table, partition: Partition) -> pa.Table:
+        """The wanted rows among stored ones, in the selection's schema."""
+        rows = conform(stored, partition.values, self._needed)
+        wanted = rows.select(self.schema.names)
+        if not self._tested:
+            return wanted
+        mask = self._mask(rows)
+        return wanted if mask.true_count == len(mask) else wanted.filter(mask)
 
     def _mask(self, rows: pa.Table) -> pa.BooleanArray:
         tests = (
-            _matches(rows[_FILTERED_COLUMN.get(name, name)].combine_chunks(), name, wanted)
-            for name, wanted in self._filters.items()
+            _matches(pa.concat_arrays(column.chunks) if column.chunks else pa.nulls(0, column.type), name, to)
+            for name, to in self._operands.items()
+            for column in [rows[_FILTERED_COLUMN.get(name, name)]]
         )
         return reduce(pc.and_, tests)
 
 
-def _matches(column: pa.Array, name: str, wanted: Any) -> pa.BooleanArray:
-    if name == "since":
-        return pc.greater_equal(column, _as_time(wanted))
-    if name == "until":
-        return pc.less_equal(column, _as_time(wanted))
-    if name == "group":
-        groups = set(_as_list(wanted))
-        return pa.array([not groups.isdisjoint(each or ()) for each in column.to_pylist()], pa.bool_())
+def _joined(pieces: Sequence[pa.Table]) -> pa.Table:
+    """Scraps are copied together, which makes all later work on them quicker. Large pieces stay in place."""
+    rows = pa.concat_tables(pieces)
+    return rows.combine_chunks() if rows.get_total_buffer_size() < _SMALL_BYTES * len(pieces) else rows
+
+
+def _operand(schema: pa.Schema, name: str, wanted: Any) -> pa.Array:
+    kind = schema.field(_FILTERED_COLUMN.get(name, name)).type
+    if name in ("since", "until"):
+        return array([_as_time(wanted)], kind)
     try:
-        return pc.is_in(column, pa.array(_as_list(wanted), column.type))
-    except pa.ArrowException:
-        raise InputError("bad-filter", f"{name} holds {column.type}, and cannot equal {wanted!r}.") from None
+        if name != "group" and pa.types.is_nested(kind):
+            raise TypeError
+        return array(_as_list(wanted), kind.value_type if name == "group" else kind)
+    except (TypeError, ValueError, OverflowError):
+        raise InputError("bad-filter", f"{name} holds {kind}, and cannot equal {wanted!r}.") from None
+
+
+def _matches(column: pa.Array, name: str, operand: pa.Array) -> pa.BooleanArray:
+    if name == "since":
+        return pc.greater_equal(column, operand[0])
+    if name == "until":
+        return pc.less_equal(column, operand[0])
+    if name == "group":
+        groups = set(operand.to_pylist())
+        return array([not groups.isdisjoint(each or ()) for each in column.to_pylist()], pa.bool_())
+    return pc.is_in(column, operand)
 
 
 def _as_list(value: Any) -> list[Any]:

@@ -8,10 +8,12 @@ import duckdb
 import pyarrow as pa
 
 from fleet.errors import InputError
-from fleet.store.parquet import DataFile, opened
+from fleet.store.dataset import Dataset
+from fleet.store.parquet import opened
 from fleet.store.partitions import plain_value
 from fleet.store.schemas import TABLES, TIME
-from fleet.store.snapshot import live_files
+from fleet.store.snapshot import DataFile, Partition, describe, not_superseded, retrying
+from fleet.store.snapshot import partitions as partitions_of
 from fleet.store.storage import Storage
 from fleet.store.views import VIEWS
 
@@ -35,14 +37,27 @@ _READING_STATEMENTS = {"SELECT", "CREATE", "MULTI"}
 _HINT = f"Tables: {', '.join(TABLES)}. Views: {', '.join(VIEWS)}. `DESCRIBE NAME` lists the columns."
 
 
-def run_query(storage: Storage, query: str) -> pa.Table:
+def run_query(datasets: Sequence[Dataset], query: str) -> pa.Table:
+    with datasets[0].reading():
+        return retrying(lambda: _run(datasets[0], query))
+
+
+def _run(dataset: Dataset, query: str) -> pa.Table:
     """FileNotFoundError means that compaction took a file meanwhile."""
     # Defining a table reads all its footers, so only those that the query names are defined.
     views = _named(VIEWS, query)
     tables = _named(TABLES, " ".join([query, *(VIEWS[view] for view in views)]))
     if not tables or re.search(r"information_schema|duckdb_|query_table", query, re.I):
         tables, views = list(TABLES), list(VIEWS)
-    files = {table: live_files(storage, table, {}) for table in tables}
+    storage = dataset.storage
+    files = {
+        table: {
+            file: each
+            for each in partitions_of(storage, table, {}, dataset.on_damage)
+            for file in not_superseded(describe(storage, each.paths, dataset.on_damage))
+        }
+        for table in tables
+    }
     with duckdb.connect(config=_SETTINGS) as connection:
         try:
             connection.execute("SET TimeZone = 'UTC'; SET enable_progress_bar = false")
@@ -108,7 +123,7 @@ def _blame_a_file(storage: Storage, files: Sequence[DataFile]) -> None:
 
 
 def _select(
-    connection: duckdb.DuckDBPyConnection, storage: Storage, table: str, files: Sequence[DataFile]
+    connection: duckdb.DuckDBPyConnection, storage: Storage, table: str, files: dict[DataFile, Partition]
 ) -> str:
     schema, partitions = TABLES[table].schema, TABLES[table].partitions
     stored = set().union(*(file.columns for file in files))
@@ -127,7 +142,7 @@ def _select(
 
 
 def _scan(
-    connection: duckdb.DuckDBPyConnection, storage: Storage, table: str, files: Sequence[DataFile]
+    connection: duckdb.DuckDBPyConnection, storage: Storage, table: str, files: dict[DataFile, Partition]
 ) -> str:
     schema, partitions = TABLES[table].schema, TABLES[table].partitions
     paths = [storage.path(file.path) for file in files]
@@ -145,9 +160,11 @@ def _scan(
     return f'"_{table}"'
 
 
-def _exact(column: str, position: int, files: Sequence[DataFile]) -> str:
+def _exact(column: str, position: int, files: dict[DataFile, Partition]) -> str:
     """A partition column with the values that its folder names had to alter put back."""
-    values = {plain_value(file.path.split("/")[position]): file.partition[column] for file in files}
+    values = {
+        plain_value(file.path.split("/")[position]): each.values[column] for file, each in files.items()
+    }
     cases = [
         f"WHEN {_literal(plain)} THEN {_literal(exact)}" for plain, exact in values.items() if plain != exact
     ]

@@ -5,6 +5,7 @@ folder that holds anything but Parquet.
 """
 
 import hashlib
+import re
 import secrets
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -13,12 +14,16 @@ from typing import BinaryIO
 
 from pyarrow import fs
 
-from fleet.store.lease import LEASE_PREFIX, lease
+from fleet.files import temporary_name
+from fleet.store.lease import lease
 from fleet.store.schemas import TABLES
 
 Writer = Callable[[BinaryIO], object]
 
-LOCKS = WRITE_LOCK, MAINTENANCE_LOCK = ".write.lock", ".maintenance.lock"
+# The turn that compaction, import and export take.
+MAINTENANCE = "maintenance"
+LEASE_PREFIX = ".lease-"
+_LOCK = re.compile(r"\.\w+\.lock")
 # An object store cannot tell whether the process behind a file is alive.
 _ABANDONED_AFTER_SECONDS = 24 * 3600
 
@@ -30,10 +35,13 @@ def _marker_prefix(run_id: str) -> str:
 class Storage:
     """Paths are relative to the root. Faults are OSError."""
 
-    def __init__(self, filesystem: fs.FileSystem, root: str, location: str) -> None:
+    def __init__(
+        self, filesystem: fs.FileSystem, root: str, location: str, safe_to_show: Callable[[str], str] = str
+    ) -> None:
         self.filesystem = filesystem
         self.root = root.rstrip("/")
         self.location = location
+        self.safe_to_show = safe_to_show
 
     def path(self, relative: str) -> str:
         return f"{self.root}/{relative}"
@@ -43,7 +51,9 @@ class Storage:
         if self.filesystem.get_file_info(self.root).type != fs.FileType.Directory:
             return False
         names = [info.base_name for info in self.entries()]
-        return not names or any(name in TABLES or name in LOCKS or self._is_scratch(name) for name in names)
+        return not names or any(
+            name in TABLES or _LOCK.fullmatch(name) or self._is_scratch(name) for name in names
+        )
 
     def has(self, relative: str) -> bool:
         return self.filesystem.get_file_info(self.path(relative)).type != fs.FileType.NotFound
@@ -51,15 +61,19 @@ class Storage:
     def entries(self) -> list[fs.FileInfo]:
         return self.filesystem.get_file_info(fs.FileSelector(self.root, allow_not_found=True))
 
-    def files(self, folder: str) -> dict[str, fs.FileInfo]:
-        """Every file below a folder, but for those that Parquet readers take as hidden."""
-        selector = fs.FileSelector(self.path(folder), allow_not_found=True, recursive=True)
-        found = {
-            info.path[len(self.root) + 1 :]: info
-            for info in self.filesystem.get_file_info(selector)
-            if info.is_file
-        }
-        return {path: found[path] for path in sorted(found) if "/." not in path and "/_" not in path}
+    def folders(self, folder: str) -> list[str]:
+        """The folders directly inside one, in order."""
+        selector = fs.FileSelector(self.path(folder), allow_not_found=True)
+        inside = self.filesystem.get_file_info(selector)
+        return sorted(f"{folder}/{info.base_name}" for info in inside if info.type == fs.FileType.Directory)
+
+    def files(self, folder: str) -> list[str]:
+        """The Parquet files below a folder, in order. Hidden files and a desktop's litter are no data."""
+        return sorted(
+            path
+            for path in self._below(folder)
+            if path.endswith(".parquet") and "/." not in path and "/_" not in path
+        )
 
     def read(self, relative: str) -> bytes:
         with self.filesystem.open_input_file(self.path(relative)) as file:
@@ -67,7 +81,7 @@ class Storage:
 
     def put(self, writers: Mapping[str, Writer]) -> None:
         """No file appears until all are written whole, so a full disk leaves nothing behind."""
-        staged = {relative: self._temporary_name() for relative in writers}
+        staged = {relative: temporary_name() for relative in writers}
         placed = []
         try:
             for relative, write in writers.items():
@@ -93,9 +107,10 @@ class Storage:
         with suppress(FileNotFoundError):
             self.filesystem.delete_file(self.path(relative))
 
-    def maintenance(self) -> AbstractContextManager[object]:
-        """Lets one compaction, import or export run at a time."""
-        return lease(self.filesystem, self.root)
+    def turn(self, purpose: str) -> AbstractContextManager[object]:
+        """Waits until nobody else, on any machine, has the turn of that name."""
+        prefix = LEASE_PREFIX if purpose == MAINTENANCE else f".turn-{purpose}-"
+        return lease(self.filesystem, self.root, prefix)
 
     @contextmanager
     def marking(self, run_id: str) -> Iterator[None]:
@@ -118,13 +133,15 @@ class Storage:
                 with suppress(FileNotFoundError):
                     (self.filesystem.delete_file if info.is_file else self.filesystem.delete_dir)(info.path)
 
-    @staticmethod
-    def _temporary_name() -> str:
-        return f".fleet-{secrets.token_hex(8)}.tmp"
+    def _below(self, folder: str) -> Iterator[str]:
+        selector = fs.FileSelector(self.path(folder), allow_not_found=True, recursive=True)
+        for info in self.filesystem.get_file_info(selector):
+            if info.is_file:
+                yield info.path[len(self.root) + 1 :]
 
     @staticmethod
     def _is_scratch(name: str) -> bool:
-        return name.startswith((".writing-", LEASE_PREFIX)) or (
+        return name.startswith((".writing-", ".turn-", LEASE_PREFIX)) or (
             name.startswith(".fleet-") and name.endswith(".tmp")
         )
 
@@ -133,7 +150,12 @@ class Storage:
             write(stream)
 
     def _move(self, source: str, target: str) -> None:
-        self.filesystem.move(self.path(source), self.path(target))
+        try:
+            self.filesystem.move(self.path(source), self.path(target))
+        except NotImplementedError:
+            # Azure's plain blob storage cannot move, but there too a copy appears whole.
+            self.filesystem.copy_file(self.path(source), self.path(target))
+            self.remove(source)
 
     def _held(self, marker: str) -> AbstractContextManager[object]:
         self._write(marker, lambda stream: None)

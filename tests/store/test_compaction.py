@@ -59,7 +59,7 @@ def queried(dataset):
 def test_compaction_changes_files_and_not_rows(dataset, tmp_path):
     before = dataset.arrow("fingerprints").sort_by("replicate")
     result = fleet_json("compact", "--dataset", dataset.location)
-    assert result == {"files_before": 6, "files_after": 2, "runs_in_progress": []}
+    assert result == {"files_before": 6, "files_after": 2, "runs_in_progress": [], "skipped": []}
     assert dataset.arrow("fingerprints").sort_by("replicate") == before
     assert read_plainly(tmp_path / "data/fingerprints", "replicate") == (list(range(6)),) * 3
     files = {path: path.stat().st_ino for path in tmp_path.rglob("*.parquet")}
@@ -174,7 +174,7 @@ def test_no_lock_is_needed_against_a_rival_in_the_middle_of_a_merge(dataset, mon
         move(self, source, target)
 
     # As on an object store after a lease has lapsed.
-    monkeypatch.setattr(storage, "maintenance", nullcontext)
+    monkeypatch.setattr(storage, "turn", lambda self, purpose: nullcontext())
     monkeypatch.setattr(storage, "sweep", lambda self: None)
     monkeypatch.setattr(storage, "_move", interrupted_move)
     compact(dataset)

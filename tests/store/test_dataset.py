@@ -212,7 +212,7 @@ def test_plain_readers_keep_up_with_two_writers(dataset, tmp_path):
 def test_a_newer_format_is_refused_for_reading_and_writing(dataset, tmp_path):
     append_each(dataset, [1])
     path = only_file(tmp_path)
-    pq.write_table(pq.ParquetFile(path).read().replace_schema_metadata({VERSION_KEY: "2"}), path)
+    pq.write_table(pq.ParquetFile(path).read().replace_schema_metadata({VERSION_KEY: "99"}), path)
     dataset = Dataset(dataset.location)
     for use in (
         lambda: dataset.read("fingerprints"),
@@ -222,7 +222,7 @@ def test_a_newer_format_is_refused_for_reading_and_writing(dataset, tmp_path):
         lambda: library.compact(dataset=dataset.location),
         lambda: library.export(tmp_path / "copy", dataset=dataset.location),
     ):
-        with pytest.raises(StoreError, match=r"format version 2.*Upgrade fleet"):
+        with pytest.raises(StoreError, match=r"format version 99.*Upgrade fleet"):
             use()
     assert only_file(tmp_path) == path
 
@@ -278,3 +278,19 @@ def test_a_frame_shares_its_vectors_with_arrow(dataset):
     frame = dataset.read("fingerprints", ["values"])
     assert not any(vector.flags.owndata or vector.flags.writeable for vector in frame["values"])
     assert pa.total_allocated_bytes() - before < 1.5 * 600 * 4096 * 4
+
+
+def test_writing_and_reading_do_not_pay_for_pandas(tmp_path):
+    program = """if True:
+        import sys, datetime, fleet
+        now = datetime.datetime.now(datetime.UTC)
+        dataset = fleet.open_dataset(sys.argv[1])
+        row = dict(run_id="r", measured_at=now, groups=["g"], values=[1.0], step=1, busy=True)
+        dataset.append("fingerprints", [row | dict(model=m, gpu_uuid=u) for m in "ab" for u in "yx"])
+        found = dataset.rows("fingerprints", gpu_uuid="x", group="g", since=now, step=1, busy=True)
+        assert [(each["measured_at"], list(each["values"])) for each in found] == [(now, [1.0])] * 2
+        assert len(list(dataset.batches("fingerprints"))) == 1 and dataset.named_runs("latest") == ["r"]
+        assert dataset.rows("hosts") == []
+        assert "pandas" not in sys.modules
+    """
+    subprocess.run([sys.executable, "-c", program, tmp_path], check=True)

@@ -8,6 +8,7 @@ import fleet as library
 from fleet import StoreError
 from fleet.store import lease
 from fleet.store.dataset import Dataset
+from fleet.store.storage import LEASE_PREFIX, MAINTENANCE
 from tests.rig.command import fleet, fleet_json
 from tests.rig.published import active_document, save
 from tests.rig.s3 import s3_server
@@ -64,13 +65,13 @@ def test_imports_and_exports_at_the_same_time_add_each_row_once(s3, path, tmp_pa
 def test_a_lease_lasts_as_long_as_its_holder_and_no_longer(s3, path, monkeypatch):
     monkeypatch.setattr(lease, "LAPSE_SECONDS", 3)
     storage, order = Dataset(s3.uri(path)).storage, []
-    storage.put({f"{lease.LEASE_PREFIX}killed": lambda stream: None})
+    storage.put({f"{LEASE_PREFIX}killed": lambda stream: None})
 
     def take_a_turn():
-        with storage.maintenance():
+        with storage.turn(MAINTENANCE):
             order.append("second")
 
-    with ThreadPoolExecutor() as pool, storage.maintenance():
+    with ThreadPoolExecutor() as pool, storage.turn(MAINTENANCE):
         pool.submit(take_a_turn)
         time.sleep(5)
         order.append("first")

@@ -1,0 +1,50 @@
+"""What a data file's name says, so that a read need not open it to find out."""
+
+import os
+import re
+from collections.abc import Iterable
+from datetime import UTC, datetime, timedelta
+
+MERGED_PREFIX = "merged-"
+_TIME = "%Y%m%d-%H%M%S"
+_STAMPED = re.compile(r"(?:part|merged)-(\d{8}-\d{6})-")
+_APPENDED = re.compile(r"part-\d{8}-\d{6}-[0-9a-f]{13}")
+# A clock that was set back during a run dates a file before its rows.
+_CLOCK_SLACK = timedelta(days=1)
+
+
+def new_run_id() -> str:
+    return f"run-{_stamp(datetime.now(UTC), 2)}"
+
+
+def _stamp(time: datetime, random_bytes: int) -> str:
+    return f"{time:{_TIME}}-{time.microsecond:05x}{os.urandom(random_bytes).hex()}"
+
+
+def appended_name(written_at: datetime) -> str:
+    return f"part-{_stamp(written_at, 4)}.parquet"
+
+
+def merged_name(parts: Iterable[str], digest: str) -> str:
+    """Dated as the newest of its parts, if they all have a date."""
+    times = [_STAMPED.match(part) for part in parts]
+    newest = f"{max(time[1] for time in times if time)}-" if all(times) else ""
+    return f"{MERGED_PREFIX}{newest}{digest}.parquet"
+
+
+def is_merged(path: str) -> bool:
+    return f"/{MERGED_PREFIX}" in path
+
+
+def original_name(path: str) -> str:
+    """A file manager's duplicate, "part-... (1).parquet", holds the rows of the file that it is named for."""
+    name = path.rpartition("/")[2]
+    appended = _APPENDED.match(name)
+    return f"{appended[0]}.parquet" if appended else name
+
+
+def may_hold_rows_since(time: datetime, paths: Iterable[str]) -> list[str]:
+    """No row is measured after its file is written."""
+    oldest = f"{max(time, datetime(1971, 1, 1, tzinfo=UTC)).astimezone(UTC) - _CLOCK_SLACK:{_TIME}}"
+    dated = ((path, _STAMPED.match(path.rpartition("/")[2])) for path in paths)
+    return [path for path, written in dated if not written or written[1] >= oldest]
