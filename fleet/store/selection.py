@@ -64,7 +64,9 @@ class Selection:
         with opened(storage, path) as source:
 
             def take(group: int, fields: Sequence[pa.Field]) -> pa.Table:
-                return source.read_row_group(group, [field.name for field in fields], use_threads=False)
+                rows = source.read_row_group(group, [field.name for field in fields], use_threads=False)
+                # A table with no columns would lose its length when joined to another.
+                return rows if rows.num_columns else conform(rows, {}, fields)
 
             for group in range(source.num_row_groups):
                 if not self._tested or source.metadata.row_group(group).total_byte_size < _SMALL_BYTES:
