@@ -8,6 +8,9 @@ import sys
 sys.path[:] = filter(None, sys.path)
 
 import json
+import zlib
+from binascii import a2b_base64
+from collections.abc import Iterator
 from importlib import import_module
 from importlib.machinery import ModuleSpec, SourceFileLoader
 
@@ -32,8 +35,32 @@ class Finder:
         return None
 
 
-def start(files: bytes, call: bytes) -> None:
+def install(files: bytes) -> None:
+    if not FILES:
+        sys.meta_path.insert(0, Finder())
     FILES.update(json.loads(files))
-    sys.meta_path.insert(0, Finder())
     import_module(PACKAGE + ".sources").FILES.update(FILES)
+
+
+def start(files: bytes, call: bytes) -> None:
+    install(files)
     import_module(PACKAGE + ".main").serve(json.loads(call))
+
+
+def next_call(lines: Iterator[bytes]) -> dict | None:
+    """Takes in the files that come before the call. None once the controller has left."""
+    for line in lines:
+        if not line.endswith(b"\n"):
+            break
+        if line.startswith(b"#{"):
+            return json.loads(line[1:])
+        if line.startswith(b"#"):
+            install(zlib.decompress(a2b_base64(line[1:])))
+    return None
+
+
+def attend(marker: str) -> None:
+    print(f"\n{marker}-ready", flush=True)
+    with open(0, "rb", closefd=False) as lines:
+        if call := next_call(lines):
+            import_module(PACKAGE + ".main").serve(call, lambda: next_call(lines))

@@ -1,4 +1,4 @@
-"""Answers one call, in the agent or in one of its children, and never outlives the caller."""
+"""Answers calls, in the agent or in one of its children, and never outlives the caller."""
 
 from __future__ import annotations
 
@@ -6,6 +6,9 @@ import _thread
 import os
 import signal
 import sys
+import time
+from _queue import SimpleQueue
+from collections.abc import Callable
 from importlib import import_module
 
 from .boot import boot
@@ -13,6 +16,9 @@ from .failure import describe
 from .wire import frame
 
 _write_lock = _thread.allocate_lock()
+_working = _thread.allocate_lock()
+_calls: SimpleQueue[dict] = SimpleQueue()
+_clock_offset = 0.0
 _marker = ""
 _records = 1
 
@@ -37,15 +43,28 @@ def stop() -> None:
     os.killpg(0, signal.SIGKILL)
 
 
-def _stop_when_caller_leaves() -> None:
+def controller_time() -> float:
+    """The controller's clock, slow by the time that the call took to get here."""
+    return time.monotonic() + _clock_offset
+
+
+def _no_more_calls() -> None:
+    while os.read(0, 4096):
+        pass
+
+
+def _listen(next_call: Callable[[], dict | None]) -> None:
     try:
-        while os.read(0, 4096):
-            pass
+        while call := next_call():
+            _calls.put(call)
+        # The caller leaves as soon as it has the last result. Slurm would count a kill as a failed job.
+        if _working.acquire(timeout=0.1):
+            os._exit(0)
     finally:
         stop()
 
 
-def serve(call: dict) -> None:
+def serve(call: dict, next_call: Callable[[], dict | None] = _no_more_calls) -> None:
     global _marker, _records
     _marker = call["marker"]
     if os.getpgrp() != os.getpid():
@@ -54,10 +73,24 @@ def serve(call: dict) -> None:
     _records = os.dup(1)
     os.dup2(2, 1)
     signal.signal(signal.SIGALRM, signal.SIG_DFL)
-    set_deadline(call["timeout"])
+    _working.acquire()
     if call.get("attached", True):
-        _thread.start_new_thread(_stop_when_caller_leaves, ())
+        _thread.start_new_thread(_listen, (next_call,))
+    _answer(call)
+    while call.get("more"):
+        signal.alarm(0)
+        _working.release()
+        call = _calls.get()
+        _working.acquire()
+        _answer(call)
+    # A thread stuck in a dead GPU's driver must not hold the process.
+    os._exit(0)
 
+
+def _answer(call: dict) -> None:
+    global _clock_offset
+    _clock_offset = call.get("sent_at", time.time()) - time.monotonic()
+    set_deadline(call["timeout"])
     emit("hello", boot=boot(), python=sys.executable)
     try:
         function = getattr(import_module("." + call["module"], __package__), call["function"])
@@ -65,5 +98,3 @@ def serve(call: dict) -> None:
     except Exception as error:
         emit("error", **describe(error))
     sys.stdout.flush()
-    # A thread stuck in a dead GPU's driver must not hold the process.
-    os._exit(0)

@@ -14,4 +14,4 @@ def answer(options: dict) -> dict:
         child.call(
             "cuda_driver", "devices", None, survey.QUERY_SECONDS, {"CUDA_VISIBLE_DEVICES": gpus[0]["uuid"]}
         )
-    return {}
+    return {"in_use": survey.in_use()} if options.get("in_use") else {}

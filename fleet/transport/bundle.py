@@ -1,8 +1,10 @@
-"""The probes that the agent can run, as the controller sees them."""
+"""The agent as the controller sees it: the probes that it can run, and its files on their way."""
 
 import ast
+import base64
 import functools
 import json
+import zlib
 from pathlib import Path, PurePath
 
 from fleet.agent import sources
@@ -62,13 +64,36 @@ def read_probe(path: Path) -> Probe:
         raise refuse("it has no function `measure`.")
     match constants:
         case {
-            "needs": "nothing" | "cupy" | "torch" as needs,
+            "needs": "nothing" | "driver" | "cupy" | "torch" as needs,
             "options": dict(options),
             "choices": dict(choices),
             "timeout": int() | float() as timeout,
         } if timeout > 0:
             return Probe(path.stem, "custom", needs, options, choices, timeout, source)
-    raise refuse('NEEDS must be "nothing", "cupy" or "torch", OPTIONS a dict, and TIMEOUT some seconds.')
+    raise refuse(
+        'NEEDS must be "nothing", "driver", "cupy" or "torch", OPTIONS a dict, TIMEOUT seconds.'
+    )
+
+
+def program(marker: str) -> str:
+    """The text for `python -c`."""
+    return f"{sources.read('loader.py')}attend({marker!r})\n"
+
+
+def files_for(kernels: bool) -> frozenset[str]:
+    """Compiled kernels are large, so they go only with a call that launches them."""
+    return frozenset(name for name in sources.files() if kernels or not name.endswith(".bin"))
+
+
+# Each line is a comment, in case a shell should read it in the agent's place.
+@functools.cache
+def files_line(names: frozenset[str]) -> bytes:
+    files = json.dumps({name: sources.read(name) for name in names}).encode()
+    return b"#%s\n" % base64.b64encode(zlib.compress(files, 4))
+
+
+def call_line(call: dict[str, object]) -> bytes:
+    return b"#%s\n" % json.dumps(call).encode()
 
 
 def standalone_script(request: Request, marker: str = "fleet") -> str:

@@ -7,6 +7,9 @@ from fleet.records import Host
 
 DEFAULT_WORK_DIR = "~/.local/share"
 ENVIRONMENT_NAME = "fleet-env"
+# The most that a shell reads beyond a command (dash's buffer). With so much padding after the script, the
+# agent's input can follow at once, which saves a round trip.
+READ_AHEAD_BYTES = 8192
 
 _CONDAS = ("miniconda3", "miniforge3", "anaconda3", "mambaforge", "micromamba", "conda", ".conda")
 _USUAL_FOLDERS = " ".join(
@@ -97,6 +100,8 @@ def launch_script(host: Host, program: str, wants: str | None, marker: str) -> b
         ]
         places = "PATH, the login shell's PATH, and the usual conda, venv and pyenv folders"
     lines = [
+        # The quotes tell a shell's answer from a mere echo of its input.
+        f"printf '\\n%s-shell\\n' {shlex.quote(marker)}",
         f"{{ program={shlex.quote(program)} check={shlex.quote(_CHECK)}",
         f"wants={shlex.quote(wants or '')} seen= tried= fallback=",
         _FUNCTIONS,
@@ -105,7 +110,7 @@ def launch_script(host: Host, program: str, wants: str | None, marker: str) -> b
         f"printf '\\n%s-no-python %s%s.\\n' {shlex.quote(marker)} \"$tried\" {shlex.quote(places)}",
         "exit 127; }\n",
     ]
-    return "\n".join(lines).encode()
+    return "\n".join(lines).encode() + b"\n" * READ_AHEAD_BYTES
 
 
 def _word(path: str) -> str:

@@ -1,5 +1,6 @@
 """What the controller asks of the agent, and the records that it accepts in return."""
 
+import time
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -21,6 +22,7 @@ class Request:
     done: frozenset[tuple[str | None, int]] = field(default_factory=frozenset)
     allow_busy: bool = False
     allow_patch: bool = False
+    dispatched_at: float = field(default_factory=time.time)
 
     @property
     def patience(self) -> float:
@@ -40,6 +42,8 @@ class Request:
             "done": list(self.done),
             "allow_busy": self.allow_busy,
             "allow_patch": self.allow_patch,
+            "dispatched_at": self.dispatched_at,
+            "parts": self.step.parts and self.step.parts[host.name],
             "owned": host.owned,
             "replay": host.replay,
         }

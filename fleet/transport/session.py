@@ -1,22 +1,24 @@
 """Starts the agent on a channel and reads its records, with every wait and every size bounded."""
 
-import secrets
+import os
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
-from fleet.agent import sources
 from fleet.agent.wire import MAX_FRAME_BYTES, unframe
 from fleet.errors import HostError
-from fleet.records import Host
-from fleet.transport import messages
-from fleet.transport.channel import Channel
+from fleet.records import Host, ProbeStep
+from fleet.transport import bundle, messages
+from fleet.transport.channel import Channel, last_words
 from fleet.transport.launcher import launch_script
 from fleet.transport.messages import Answer, Error, Failure, Found, Hello, Record, Request, Result
+from fleet.transport.ssh import refusals
 
 START_SECONDS = 60
-MAX_NOISE_BYTES = 32 << 20
+MAX_NOISE_BYTES = 64 << 20
+KERNEL_MODULES = ("doctor",)
 KEPT_DIAGNOSTIC_BYTES = 4096
 _CANCEL_POLL_SECONDS = 0.25
 _DOCTOR = "Run `fleet doctor` on this host; its other output is in the `diagnostics` column of `units`."
@@ -26,13 +28,29 @@ def _malformed(why: object) -> HostError:
     return HostError("malformed-record", f"The node sent a record that cannot be used: {why}.", _DOCTOR)
 
 
-class Session:
-    """One call to the agent."""
+def wants(steps: Iterable[ProbeStep]) -> str | None:
+    """The first module that any of these steps needs."""
+    return next((step.probe.needs for step in steps if step.probe.needs in ("cupy", "torch")), None)
 
-    def __init__(self, channel: Channel, host: Host) -> None:
+
+class Session:
+    """One agent on one host. It answers one call or, with `keep`, calls until it is closed or one fails.
+
+    The Python is chosen at the first call: one with the module that it needs, or else with `wants`.
+    """
+
+    def __init__(self, channel: Channel, host: Host, keep: bool = False, wants: str | None = None) -> None:
+        self.is_open = True
         self._channel = channel
         self._host = host
-        self._marker = "fleet-" + secrets.token_hex(8)
+        self._keeps = keep
+        self._wants = wants
+        self._marker = "fleet-" + os.urandom(8).hex()
+        self._sent_files: frozenset[str] = frozenset()
+        self._output = self._lines()
+        self._cancelled: threading.Event | None = None
+        self._answer_owed = False
+        self._awaiting_shell = True
         self._noise = b""
         self._noise_bytes = 0
         self._deadline = 0.0
@@ -42,22 +60,31 @@ class Session:
         """The end of everything that the node printed besides records."""
         return self._noise.decode(errors="replace").strip()
 
+    def suits(self, step: ProbeStep) -> bool:
+        """Whether the step can run here. CuPy and torch may be in different Pythons."""
+        return self.is_open and (not self._sent_files or wants([step]) in (None, self._wants))
+
+    def close(self) -> None:
+        if self.is_open:
+            self.is_open = False
+            self._channel.close()
+
     def run(self, request: Request, cancelled: threading.Event | None = None) -> Iterator[Record]:
         """Yields Hello, then Found for a GPU probe, then exactly one Result or Failure for each unit owed."""
-        needs = request.step.probe.needs
-        wants = None if needs == "nothing" or self._host.replay else needs
-        records = self._call("step", "run", request.for_agent(self._host), request.patience, wants, cancelled)
-        owed: set[Any] | None = {(None, 0)} if needs == "nothing" else None
-        try:
+        self._cancelled = cancelled
+        step, argument = request.step, request.for_agent(self._host)
+        kernels = step.probe.needs != "nothing" and not self._host.replay
+        owed: set[Any] | None = {(None, 0)} if step.probe.needs == "nothing" else None
+        with self._turn():
+            call = {"module": "step", "function": "run", "argument": argument, "timeout": request.patience}
+            records = self._call(call, wants([step]), kernels, punctual=bool(step.parts))
             yield self._greeting(next(records))
             for record in records:
                 match record:
                     case Found(gpus) if owed is None:
                         if len(set(gpus)) < len(gpus):
                             raise _malformed("it lists one GPU UUID twice")
-                        owed = {
-                            (gpu, n) for gpu in gpus for n in range(request.step.replicates)
-                        } - request.done
+                        owed = {(gpu, n) for gpu in gpus for n in range(step.replicates)} - request.done
                     case Result(gpu, replicate) | Failure(gpu, replicate) if (
                         owed and (gpu, replicate) in owed
                     ):
@@ -66,21 +93,31 @@ class Session:
                         raise _malformed("it was not asked for, or one before it is missing")
                 yield record
                 if not owed:
+                    self._answer_owed = True
                     return
-        finally:
-            self._channel.close()
 
     def ask(
-        self, module: str, options: dict[str, Any], timeout: float, wants: str | None
+        self, module: str, options: dict[str, Any], timeout: float, wants: str | None = None
     ) -> tuple[Hello, Any]:
-        records = self._call(module, "answer", options, timeout, wants, None)
-        try:
+        """Runs one agent module's `answer(options)`."""
+        self._cancelled = None
+        with self._turn():
+            call = {"module": module, "function": "answer", "argument": options, "timeout": timeout}
+            records = self._call(call, wants, kernels=module in KERNEL_MODULES)
             hello, answer = self._greeting(next(records)), next(records)
-        finally:
-            self._channel.close()
-        if not isinstance(answer, Answer) or not isinstance(answer.value, dict):
-            raise _malformed("it is not an answer")
+            if not isinstance(answer, Answer) or not isinstance(answer.value, dict):
+                raise _malformed("it is not an answer")
         return hello, answer.value
+
+    @contextmanager
+    def _turn(self) -> Iterator[None]:
+        try:
+            yield
+        except BaseException:
+            self.close()
+            raise
+        if not self._keeps:
+            self.close()
 
     @staticmethod
     def _greeting(record: object) -> Hello:
@@ -89,23 +126,36 @@ class Session:
         return record
 
     def _call(
-        self,
-        module: str,
-        function: str,
-        argument: dict[str, Any],
-        patience: float,
-        wants: str | None,
-        cancelled: threading.Event | None,
+        self, call: dict[str, Any], wants: str | None, kernels: bool, punctual: bool = False
     ) -> Iterator[Record | Answer]:
-        """The agent's records, until the caller stops or a HostError ends them."""
-        self._deadline = time.monotonic() + min(START_SECONDS, patience)
-        self._channel.send(launch_script(self._host, sources.program(self._marker), wants, self._marker))
-        lines = self._lines(cancelled)
-        self._await_interpreter(lines)
-        call = {"marker": self._marker, "module": module, "function": function, "argument": argument}
-        self._channel.send(sources.payload({**call, "timeout": patience}))
+        """The agent's records. A punctual call waits for the agent, which sets its clock by `sent_at`."""
+        starting, self._noise_bytes = not self._sent_files, 0
+        data = b""
+        if starting:
+            self._wants = wants or self._wants
+            module = None if self._host.replay else self._wants
+            data = launch_script(self._host, bundle.program(self._marker), module, self._marker)
+        if files := bundle.files_for(kernels) - self._sent_files:
+            data += bundle.files_line(files)
+            self._sent_files |= files
+        self._deadline = time.monotonic() + min(START_SECONDS, call["timeout"])
+        if starting and punctual:
+            self._channel.send(data)
+            self._await_interpreter()
+            data, starting = b"", False
+        envelope = {"marker": self._marker, "more": self._keeps, "sent_at": time.time()}
+        self._channel.send(data + bundle.call_line(call | envelope))
+        if starting:
+            self._await_interpreter()
+        records = self._records(call["timeout"])
+        if self._answer_owed and not isinstance(next(records), Answer):
+            raise _malformed("it came after the last result")
+        self._answer_owed = False
+        return records
+
+    def _records(self, patience: float) -> Iterator[Record | Answer]:
         self._deadline = time.monotonic() + patience
-        for line in lines:
+        for line in self._output:
             try:
                 framed = unframe(self._marker, line)
                 record = None if framed is None else messages.parse(framed)
@@ -122,29 +172,42 @@ class Session:
             "connection-lost", "The agent's output ended before it had finished.", "Run `fleet resume`."
         )
 
-    def _await_interpreter(self, lines: Iterator[bytes]) -> None:
-        for line in lines:
+    def _await_interpreter(self) -> None:
+        for line in self._output:
             word, _, rest = line.decode(errors="replace").strip().partition(" ")
-            if word == self._marker + "-ready":
+            stage = word.removeprefix(self._marker + "-")
+            if stage not in ("shell", "ready", "no-python"):
+                continue  # Our own script, echoed.
+            self._awaiting_shell = False
+            if stage == "ready":
                 return
-            if word == self._marker + "-no-python":
+            if stage == "no-python":
                 raise HostError(
                     "no-python",
                     f"No Python 3.9 or newer was found. Tried: {rest[: messages.MAX_TEXT]}",
                     "Install one, or set the host's `python`.",
                 )
-            self._keep(line)
-        last_words = self.diagnostics.rpartition("\n")[2][-300:]
+        if self._is_logging_in:
+            raise refusals.no_shell(self._noise)
         raise HostError(
-            "no-agent", f"The login ended without starting the agent. {last_words}".strip(), _DOCTOR
+            "no-agent", f"The login ended without starting the agent.{last_words(self._noise)}", _DOCTOR
         )
 
-    def _lines(self, cancelled: threading.Event | None) -> Iterator[bytes]:
+    @property
+    def _is_logging_in(self) -> bool:
+        return self._awaiting_shell and self._host.via == "ssh"
+
+    def _lines(self) -> Iterator[bytes]:
         pending = bytearray()
         while True:
+            cancelled = self._cancelled
             if cancelled and cancelled.is_set():
                 raise HostError("interrupted", "The run was interrupted.", "Run `fleet resume`.")
             left = self._deadline - time.monotonic()
+            if self._is_logging_in and (refusal := refusals.refusal_in(self._noise + pending[-4096:])):
+                raise refusal
+            if self._is_logging_in and (left <= 0 or self._noise_bytes > MAX_NOISE_BYTES // 2):
+                raise refusals.stuck()
             if left <= 0:
                 raise HostError("timeout", "The node stopped answering.", _DOCTOR)
             output = self._channel.receive(min(left, _CANCEL_POLL_SECONDS) if cancelled else left)

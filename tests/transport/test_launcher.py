@@ -46,6 +46,7 @@ def launch(request, tmp_path):
                 capture_output=True,
             )
             .stdout.decode()
+            .removeprefix("\nMARK-shell\n")
             .strip()
         )
 

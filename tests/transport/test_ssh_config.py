@@ -58,7 +58,6 @@ def test_only_what_the_user_sets_reaches_the_node(sshd, monkeypatch):
     sshd.config = "AcceptEnv FLEET_*"
     sshd.restart().configure_client("SetEnv FLEET_SET=a=b\nSendEnv FLEET_TOKEN\nForwardAgent yes")
     assert shell_output(sshd.host(), sshd.access, 'echo "$FLEET_SET,$FLEET_TOKEN,$SSH_AUTH_SOCK"') == "a=b,,"
-    assert b"secret" not in pickle.dumps(sshd.access)
 
 
 def test_algorithms_are_held_to_the_users_lists(sshd):

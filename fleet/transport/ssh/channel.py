@@ -7,7 +7,7 @@ from contextlib import suppress
 
 from fleet.errors import HostError
 from fleet.records import Host
-from fleet.transport.ssh.access import Access
+from fleet.transport.access import Access
 from fleet.transport.ssh.connection import BROKEN, WINDOW_BYTES, lost
 from fleet.transport.ssh.dial import dial
 from fleet.transport.ssh.refusals import no_shell, refusal_in
@@ -37,7 +37,7 @@ class SshChannel:
 
     def __init__(self, host: Host, access: Access, trust_key: bool = False) -> None:
         self._connection = dial(settings_for(host, access), access, trust_key)
-        self.host_key = fingerprint(self._connection.host_key.asbytes())
+        self.host_key: str | None = fingerprint(self._connection.host_key.asbytes())
         self._arrival = _Arrival()
         self._greeting: tuple[bytes, bytes] | None = None
         try:

@@ -11,7 +11,7 @@ from paramiko.kex_curve25519 import KexCurve25519
 from paramiko.packet import Packetizer
 
 from fleet.errors import HostError
-from fleet.transport.ssh.access import Access
+from fleet.transport.access import Access
 from fleet.transport.ssh.keys import Keyring
 from fleet.transport.ssh.link import CHECK_ADDRESS, Link, timed_out
 from fleet.transport.ssh.login import Login

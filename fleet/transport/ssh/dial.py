@@ -12,7 +12,7 @@ from weakref import WeakValueDictionary
 import paramiko
 
 from fleet.errors import HostError
-from fleet.transport.ssh.access import Access
+from fleet.transport.access import Access
 from fleet.transport.ssh.connection import BROKEN, Connection, Dropped
 from fleet.transport.ssh.known_hosts import key_type
 from fleet.transport.ssh.link import Link, ProxyLink, direct_link, timed_out

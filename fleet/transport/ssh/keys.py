@@ -17,7 +17,7 @@ from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric import ec, ed25519, rsa
 from paramiko.agent import ALGORITHM_FLAG_MAP
 
-from fleet.transport.ssh.access import Access
+from fleet.transport.access import Access
 from fleet.transport.ssh.settings import Settings
 from fleet.transport.ssh.trust import read_certificate, wire_form
 

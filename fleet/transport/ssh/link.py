@@ -17,7 +17,7 @@ from contextlib import suppress
 import paramiko
 
 from fleet.errors import HostError
-from fleet.transport.ssh.access import Access
+from fleet.transport.access import Access
 from fleet.transport.ssh.settings import Settings
 
 MAX_PACKET_BYTES = 260 << 10

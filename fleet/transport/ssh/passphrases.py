@@ -10,7 +10,7 @@ from pathlib import Path
 
 from fleet.errors import InputError
 from fleet.text import printable
-from fleet.transport.ssh.access import Access
+from fleet.transport.access import Access
 from fleet.transport.ssh.keys import PrivateKey, openssh_form, read_private_key, unlocked_note
 from fleet.transport.ssh.trust import wire_form
 

@@ -8,8 +8,8 @@ from pathlib import Path
 
 from fleet.errors import HostError, InputError
 from fleet.records import Host
+from fleet.transport.access import Access
 from fleet.transport.janitor import Janitor
-from fleet.transport.ssh.access import Access
 from fleet.transport.ssh.dial import dial
 from fleet.transport.ssh.keys import Keyring
 from fleet.transport.ssh.login import LockedKey

@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from fleet.errors import HostError
-from fleet.transport.ssh.access import Access
+from fleet.transport.access import Access
 from fleet.transport.ssh.config_reader import describe_without_ssh
 from fleet.transport.ssh.known_hosts import matches
 

@@ -3,8 +3,8 @@
 import re
 
 from fleet.errors import HostError
+from fleet.transport.channel import last_words
 
-QUOTED_CHARACTERS = 200
 USE_DIRECT_ADDRESS = "On RunPod, use the pod's direct TCP address and port, not the ssh.runpod.io proxy."
 
 
@@ -28,12 +28,18 @@ def no_shell(output: bytes) -> HostError:
     """Why a login ended, whatever its exit status, without having run our command."""
     if re.search(rb"(?i)\b(pty|tty|terminal)\b", output):
         return _needs_terminal()
-    lines = output.decode(errors="replace").strip().splitlines()
-    said = f" It said: {lines[-1].strip()[:QUOTED_CHARACTERS]}" if lines else ""
     return HostError(
         "ssh-no-shell",
-        f"The login ended without running fleet's command.{said}",
+        f"The login ended without running fleet's command.{last_words(output)}",
         f"The account needs a real shell and no forced command. {USE_DIRECT_ADDRESS}",
+    )
+
+
+def stuck() -> HostError:
+    return HostError(
+        "ssh-shell-stuck",
+        "No shell answered: a start-up file or a forced command hangs, floods or waits for input.",
+        "Make `ssh HOST true` return promptly.",
     )
 
 

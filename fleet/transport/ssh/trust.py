@@ -12,7 +12,7 @@ from cryptography.exceptions import InvalidSignature, UnsupportedAlgorithm
 from cryptography.hazmat.primitives import serialization
 
 from fleet.errors import HostError
-from fleet.transport.ssh.access import Access
+from fleet.transport.access import Access
 from fleet.transport.ssh.known_hosts import key_type, known_hosts, record
 from fleet.transport.ssh.settings import Settings
 

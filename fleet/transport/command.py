@@ -1,0 +1,123 @@
+"""The channel of every route but paramiko's: a command on the controller that leads to a shell."""
+
+import os
+import selectors
+import signal
+import subprocess
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from fleet.errors import HostError
+from fleet.transport.channel import last_words
+
+EXIT_SECONDS = 1.0
+KEPT_ERROR_BYTES = 16 << 10
+_CHUNK = 1 << 16
+
+
+def out_of_resources(error: OSError) -> HostError:
+    return HostError(
+        "controller-limit",
+        f"The controller could not open another connection: {error.strerror}.",
+        "Lower --fanout, or raise its limits on open files and processes (ulimit -n, ulimit -u).",
+    )
+
+
+class CommandChannel:
+    """Implements Channel. The command has no terminal, and is ended with all that it started."""
+
+    host_key: str | None = None
+    # Given time, `srun` frees its allocation and `kubectl` passes on the end of input.
+    patient = True
+
+    def __init__(self, words: Sequence[str], env: Mapping[str, str], cwd: Path | None = None) -> None:
+        pipe = subprocess.PIPE
+        try:
+            self._process = subprocess.Popen(
+                words, stdin=pipe, stdout=pipe, stderr=pipe, env=env, cwd=cwd, start_new_session=True
+            )
+        except (FileNotFoundError, PermissionError, NotADirectoryError) as error:
+            raise HostError(
+                "command-missing",
+                f"The controller cannot run {error.filename}: {error.strerror}.",
+                "Install it, or correct PATH or the host's `command`.",
+            ) from None
+        except OSError as error:
+            raise out_of_resources(error) from None
+        assert self._process.stdin and self._process.stdout and self._process.stderr
+        self._pipes = (self._process.stdout, self._process.stderr, self._process.stdin)
+        self._input = self._process.stdin.fileno()
+        os.set_blocking(self._input, False)
+        self._ready = selectors.PollSelector()
+        self._ready.register(self._process.stdout, selectors.EVENT_READ, 0)
+        self._ready.register(self._process.stderr, selectors.EVENT_READ, 1)
+        self._open_streams = 2
+        self._unsent = bytearray()
+        self._answered = False
+        self._errors = b""
+
+    def send(self, data: bytes) -> None:
+        if not self._unsent:
+            self._ready.register(self._input, selectors.EVENT_WRITE)
+        self._unsent += data
+        self._write()
+
+    def _write(self) -> None:
+        try:
+            with suppress(BlockingIOError):
+                del self._unsent[: os.write(self._input, self._unsent)]
+        except BrokenPipeError:
+            self._unsent.clear()  # The command has gone, and its last output says why.
+        if not self._unsent:
+            self._ready.unregister(self._input)
+
+    def receive(self, timeout: float) -> tuple[bytes, bytes] | None:
+        output = [b"", b""]
+        while self._open_streams and not any(output):
+            ready = self._ready.select(timeout)
+            if not ready:
+                return b"", b""
+            for key, _ in ready:
+                if key.data is None:
+                    self._write()
+                elif chunk := os.read(key.fd, _CHUNK):
+                    output[key.data] = chunk
+                else:
+                    self._ready.unregister(key.fileobj)
+                    self._open_streams -= 1
+        self._answered |= bool(output[0])
+        self._errors = self._errors[-KEPT_ERROR_BYTES:] + output[1]
+        if any(output):
+            return output[0], output[1]
+        if not self._answered and (status := self._status()):
+            raise self._failure(status)
+        return None
+
+    def _status(self) -> int | None:
+        with suppress(subprocess.TimeoutExpired):
+            self._process.wait(EXIT_SECONDS)
+        return self._process.returncode
+
+    def _failure(self, status: int) -> HostError:
+        return HostError(
+            "command-failed",
+            f"The command that reaches the host ended with status {status}.{last_words(self._errors)}",
+            "Try it by hand: --dry-run shows it.",
+        )
+
+    def close(self) -> None:
+        if self._pipes[0].closed:
+            return
+        self._pipes[2].close()
+        if self.patient and self._status() is None:
+            self._signal(signal.SIGTERM)
+            self._status()
+        self._signal(signal.SIGKILL)
+        self._process.wait()
+        for pipe in self._pipes:
+            pipe.close()
+
+    def _signal(self, number: int) -> None:
+        with suppress(OSError):
+            os.killpg(self._process.pid, number)
