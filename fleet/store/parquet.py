@@ -19,6 +19,7 @@ _PARTITION_KEY = b"fleet.partition"
 _PARTS_KEY = b"fleet.parts"
 # Small groups, sorted by GPU, let a query for one die skip nearly everything.
 _ROW_GROUP_BYTES = 2 << 20
+_LONG_VECTOR = 1024
 
 
 @cache
@@ -49,13 +50,25 @@ def write_file(
     ) as writer:
         for chunk in chunks:
             rows = chunk.select(schema.names)
-            if vectors and "gpu_uuid" in schema.names:
-                rows = rows.sort_by("gpu_uuid")
-            group_size = _ROW_GROUP_BYTES * len(rows) // max(rows.nbytes, 1)
-            writer.write_table(rows, row_group_size=max(group_size, 1))
+            for alike in _arranged(rows) if vectors and "gpu_uuid" in schema.names else [rows]:
+                group_size = _ROW_GROUP_BYTES * len(alike) // max(alike.nbytes, 1)
+                writer.write_table(alike, row_group_size=max(group_size, 1))
         writer.add_key_value_metadata(
             {_PARTITION_KEY: json.dumps(partition), _PARTS_KEY: json.dumps(sorted(parts))}
         )
+
+
+def _arranged(rows: pa.Table) -> list[pa.Table]:
+    """Sorted by GPU, with the long vectors apart: a verdict needs only the short ones."""
+    import pyarrow.compute as pc
+
+    order = pc.sort_indices(rows["gpu_uuid"])
+    if "values" not in rows.column_names or rows.nbytes < _ROW_GROUP_BYTES // 4:
+        return [rows.take(order)]
+    limit, no = array([_LONG_VECTOR], pa.int32())[0], array([False], pa.bool_())[0]
+    long = pc.coalesce(pc.greater(pc.list_value_length(rows["values"]), limit), no).take(order)
+    parts = (pc.filter(order, chosen) for chosen in (pc.invert(long), long))
+    return [rows.take(part) for part in parts if len(part)]
 
 
 def _leaves(path: str, kind: pa.DataType) -> Iterator[tuple[str, pa.DataType]]:

@@ -18,7 +18,8 @@ from fleet.store.snapshot import Partition, in_parallel, live_paths
 from fleet.store.storage import Storage
 
 _FILTERED_COLUMN = {"group": "groups", "since": "measured_at", "until": "measured_at"}
-# Below this, a row group is read whole and filtered afterwards: a call costs more than its bytes do.
+_VECTORS = frozenset({"values", "template", "before", "after", "r11"})
+# Below this, a file is read whole and filtered afterwards: a call costs more than its bytes do.
 _SMALL_BYTES = 256 << 10
 
 
@@ -37,6 +38,7 @@ class Selection:
         self._operands = {name: _operand(schema, name, wanted) for name, wanted in given.items()}
         self._tested = [schema.field(name) for name in tested - set(partitions)]
         self._needed = [*self.schema, *(field for field in self._tested if field not in self.schema)]
+        self._has_vectors = not _VECTORS.isdisjoint(self.schema.names)
 
     def gather(self, storage: Storage, partitions: Sequence[Partition], on_damage: OnDamage) -> pa.Table:
         def read_file(path: str) -> list[pa.Table]:
@@ -59,24 +61,30 @@ class Selection:
     def stored(self, storage: Storage, path: str) -> Iterator[pa.Table]:
         """The needed columns as the file has them, of the row groups that may hold a wanted row.
 
-        A row group at a time, since decoding takes several times the size of its result.
+        Vectors come a row group at a time, since decoding takes several times the size of its result.
         """
         with opened(storage, path) as source:
+            groups = range(source.num_row_groups)
 
-            def take(group: int, fields: Sequence[pa.Field]) -> pa.Table:
-                rows = source.read_row_group(group, [field.name for field in fields], use_threads=False)
+            def take(groups: Sequence[int], fields: Sequence[pa.Field]) -> pa.Table:
+                rows = source.read_row_groups(groups, [field.name for field in fields], use_threads=False)
                 # A table with no columns would lose its length when joined to another.
                 return rows if rows.num_columns else conform(rows, {}, fields)
 
-            for group in range(source.num_row_groups):
-                if not self._tested or source.metadata.row_group(group).total_byte_size < _SMALL_BYTES:
-                    yield take(group, self._needed)
-                    continue
-                mask = self._mask(conform(take(group, self._tested), {}, self._tested))
+            if not self._has_vectors:
+                yield take(groups, self._needed)
+                return
+            shapes = [source.metadata.row_group(group) for group in groups]
+            if not self._tested or sum(shape.total_byte_size for shape in shapes) < _SMALL_BYTES:
+                yield from (take([group], self._needed) for group in groups)
+                return
+            remaining = self._mask(conform(take(groups, self._tested), {}, self._tested))
+            for group, shape in enumerate(shapes):
+                mask, remaining = remaining[: shape.num_rows], remaining[shape.num_rows :]
                 if mask.true_count == len(mask):
-                    yield take(group, self._needed)
+                    yield take([group], self._needed)
                 elif mask.true_count:
-                    yield take(group, self._needed).filter(mask)
+                    yield take([group], self._needed).filter(mask)
 
     def finish(self, stored: pa.Table, partition: Partition) -> pa.Table:
         """The wanted rows among stored ones, in the selection's schema."""
@@ -89,9 +97,8 @@ class Selection:
 
     def _mask(self, rows: pa.Table) -> pa.BooleanArray:
         tests = (
-            _matches(pa.concat_arrays(column.chunks) if column.chunks else pa.nulls(0, column.type), name, to)
-            for name, to in self._operands.items()
-            for column in [rows[_FILTERED_COLUMN.get(name, name)]]
+            _matches(rows[_FILTERED_COLUMN.get(name, name)], name, operand)
+            for name, operand in self._operands.items()
         )
         return reduce(pc.and_, tests)
 
@@ -114,7 +121,8 @@ def _operand(schema: pa.Schema, name: str, wanted: Any) -> pa.Array:
         raise InputError("bad-filter", f"{name} holds {kind}, and cannot equal {wanted!r}.") from None
 
 
-def _matches(column: pa.Array, name: str, operand: pa.Array) -> pa.BooleanArray:
+def _matches(chunks: pa.ChunkedArray, name: str, operand: pa.Array) -> pa.BooleanArray:
+    column = pa.concat_arrays([pa.nulls(0, chunks.type), *chunks.chunks])
     if name == "since":
         return pc.greater_equal(column, operand[0])
     if name == "until":
