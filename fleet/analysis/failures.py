@@ -1,8 +1,11 @@
 """The units that never got a result, folded by cause."""
 
+from collections import defaultdict
 from dataclasses import dataclass
 
 import pandas as pd
+
+from fleet.store.units import still_failed
 
 
 @dataclass(frozen=True)
@@ -18,23 +21,23 @@ class Cause:
 
 
 def lasting_failures(units: pd.DataFrame) -> list[Cause]:
-    """The commonest cause first. An attempt at a step tries all that is owed, so only the last one counts."""
-    units = units.sort_values("measured_at", kind="stable").fillna({"attempt": 1})
-    latest = units.groupby(["run_id", "host", "step"], dropna=False)["attempt"].transform("max")
-    done = (
-        (units["status"] == "ok").groupby([units["run_id"], units["unit_id"]], dropna=False).transform("any")
-    )
-    failed = units[(units["attempt"] == latest) & ~done].drop_duplicates(["run_id", "unit_id"], keep="last")
-    failed = failed.fillna({"error_code": "unknown", "message": "", "hint": ""})
+    """The commonest cause first."""
+    keys = ["run_id", "host", "step"]
+    troubled = units.merge(units.loc[units["status"] != "ok", keys].drop_duplicates(), on=keys)
+    troubled = troubled.sort_values("measured_at", kind="stable")
+    rows = troubled.astype(object).where(troubled.notna(), None).to_dict("records")
+    by_code = defaultdict(list)
+    for row in still_failed(rows):  # type: ignore[arg-type]
+        by_code[row["error_code"] or "unknown"].append(row)
     causes = [
         Cause(
             code,
-            len(rows),
-            sorted(rows["host"].dropna().unique()),
-            list(rows["run_id"].unique()),
-            rows["message"].iloc[-1],
-            rows["hint"].iloc[-1],
+            len(failed),
+            sorted({row["host"] for row in failed if row["host"]}),
+            list(dict.fromkeys(row["run_id"] for row in failed)),
+            failed[-1]["message"] or "",
+            failed[-1]["hint"] or "",
         )
-        for code, rows in failed.groupby("error_code")
+        for code, failed in sorted(by_code.items())
     ]
     return sorted(causes, key=lambda cause: -cause.units)

@@ -14,7 +14,6 @@ from fleet.locations import DEFAULT_DATASET
 from fleet.planning.hosts import select_hosts
 from fleet.planning.jobs import load_job
 from fleet.records import Plan
-from fleet.store.dataset import Dataset
 from fleet.transport.bundle import builtin_probes, read_probe
 from fleet.transport.connect import ConfirmKeys
 
@@ -71,7 +70,7 @@ def run(
         )
     return runs.run(
         job,
-        Dataset(dataset),
+        dataset,
         Options(ssh_config, accept_new, ray_address, use_ray, fanout, allow_busy, allow_patch),
         yes=yes,
         confirm_restart=confirm_restart,
@@ -108,17 +107,17 @@ def resume(
         "allow_patch": allow_patch or None,
     }
     changed = {name: value for name, value in given.items() if value is not None}
-    return runs.resume(run, Dataset(dataset), confirm_keys=confirm_keys, on_event=on_event, **changed)
+    return runs.resume(run, runs.opened(dataset), confirm_keys=confirm_keys, on_event=on_event, **changed)
 
 
 def status(run: str | None = None, *, dataset: str | Path = DEFAULT_DATASET) -> RunSummary:
     """Progress and failures of a run (by default the latest), also while it is going on."""
-    return runs.status(run, Dataset(dataset))
+    return runs.status(run, runs.opened(dataset))
 
 
 def list_runs(*, dataset: str | Path = DEFAULT_DATASET) -> list[RunSummary]:
     """The status of every campaign in the dataset, oldest first."""
-    return runs.all_runs(Dataset(dataset))
+    return runs.all_runs(runs.opened(dataset))
 
 
 def check_ssh_config(path: str | Path | None) -> None:

@@ -1,6 +1,8 @@
 """Drives one part of a saved run as far as it will go. Resuming differs only in what is already done."""
 
 from contextlib import closing
+from pathlib import Path
+from typing import TYPE_CHECKING
 
 from fleet.campaign.events import OnEvent
 from fleet.campaign.fanout import FanOut
@@ -11,16 +13,24 @@ from fleet.campaign.progress.saved import Part
 from fleet.campaign.progress.tally import Tally
 from fleet.campaign.restart.rolling import RollingRestart
 from fleet.records import Host, ProbeStep, Row
-from fleet.store.dataset import Dataset
 from fleet.store.units import Unit, unit_of
 from fleet.transport.connect import ConfirmKeys
 
+if TYPE_CHECKING:
+    from fleet.store.dataset import Dataset
+
 
 class Campaign:
-    """What the steps share. Use while holding the run's lock, with the run marked as being written."""
+    """What the steps share. Use while holding the run's lock."""
 
     def __init__(
-        self, dataset: Dataset, run_id: str, part: Part, journal: Journal, tally: Tally, emit: OnEvent
+        self,
+        dataset: "Dataset | Path",
+        run_id: str,
+        part: Part,
+        journal: Journal,
+        tally: Tally,
+        emit: OnEvent,
     ) -> None:
         self.part = part
         self.options = part.options
@@ -33,8 +43,6 @@ class Campaign:
 
     def drive(self, fan: FanOut, confirm_keys: ConfirmKeys | None, unlisted: list[Row]) -> None:
         with closing(self.recorder):
-            if self.part.is_resumable:
-                self.recorder.record_scope()
             self._list(unlisted)
             owing = {host.name: host for index in self.part.steps for host in self.due(index)}
             # This machine's own GPUs need not wait for the scope, whose writing loads pyarrow.
@@ -68,7 +76,7 @@ class Campaign:
         return self.tally.steps[host, index].attempt + 1
 
 
-def unlisted_results(dataset: Dataset, run_id: str, part: Part, tally: Tally) -> list[Row]:
+def unlisted_results(dataset: "Dataset", run_id: str, part: Part, tally: Tally) -> list[Row]:
     """One row of each result that is in place although a crash kept it out of `units`."""
     from fleet.store.schemas import TABLES
 
@@ -76,9 +84,8 @@ def unlisted_results(dataset: Dataset, run_id: str, part: Part, tally: Tally) ->
     wanted = ("host", "step", "gpu_uuid", "replicate", "measured_at")
     for table in {step.probe.table for step in part.steps.values() if isinstance(step, ProbeStep)}:
         columns = [name for name in TABLES[table].schema.names if name in wanted]
-        for batch in dataset.arrow(table, columns, run_id=run_id).to_batches():
-            for row in batch.to_pylist():
-                host, index = row["host"], row["step"]
-                if index in part.steps and unit_of(row) not in tally.steps[host, index].done:
-                    unlisted[host, index, unit_of(row)] = row
+        for row in dataset.rows(table, columns, run_id=run_id):
+            host, index = row["host"], row["step"]
+            if index in part.steps and unit_of(row) not in tally.steps[host, index].done:
+                unlisted[host, index, unit_of(row)] = row
     return list(unlisted.values())

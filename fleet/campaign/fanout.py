@@ -81,6 +81,19 @@ class FanOut(ExitStack):
         return answers
 
 
+def on_each(
+    work: Callable[[Host, Access], Value],
+    hosts: Sequence[Host],
+    options: Options,
+    confirm_keys: ConfirmKeys | None,
+) -> dict[str, Value | HostError]:
+    """A whole fan-out for one question to each host."""
+    with FanOut(options) as fan:
+        hosts = fan.expand(hosts)
+        fan.prepare(hosts, confirm_keys)
+        return fan.gather(work, hosts)
+
+
 def _once(work: Callable[[Host, Access], Value], host: Host, access: Access, _: object) -> Iterator[Value]:
     yield work(host, access)
 

@@ -3,7 +3,8 @@
 import os
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
-from typing import Any
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 from fleet.campaign.engine import Campaign, unlisted_results
 from fleet.campaign.environment import environment
@@ -17,16 +18,20 @@ from fleet.campaign.progress.tally import Tally
 from fleet.campaign.restart.consent import get_consent
 from fleet.errors import InputError
 from fleet.records import Host, Job, Plan, ProbeStep
-from fleet.store.dataset import Dataset, new_run_id
+from fleet.store.addresses import local_folder
+from fleet.store.file_names import new_run_id
 from fleet.store.units import unit_of
 from fleet.transport.connect import ConfirmKeys
+
+if TYPE_CHECKING:
+    from fleet.store.dataset import Dataset
 
 RUNS_READ_AT_ONCE = 16
 
 
 def run(
     plan: Plan,
-    dataset: Dataset,
+    dataset: "Dataset | str | Path",
     options: Options | None = None,
     *,
     yes: bool = False,
@@ -34,24 +39,33 @@ def run(
     confirm_keys: ConfirmKeys | None = None,
     on_event: OnEvent | None = None,
 ) -> RunSummary:
-    """Failed hosts and GPUs are in the summary, not raised."""
+    """Failed hosts and GPUs are in the summary, not raised.
+
+    Given a folder in place of a Dataset, a local run measures while pyarrow is still loading.
+    """
+    store = (local_folder(dataset) or opened(dataset)) if isinstance(dataset, str | Path) else dataset
+    location = str(store) if isinstance(store, Path) else store.location
     with FanOut(options or Options()) as fan:
         # A cluster that cannot be joined, or a refusal, leaves no run behind.
         plan = replace(plan, hosts=fan.expand(plan.hosts))
         get_consent(plan, yes, confirm_restart)
         saved, tally = SavedRun(new_run_id()), Tally()
-        with dataset.writing(saved.run_id), saved.driving():
-            _begin(
-                saved, Part(plan, fan.options, dataset.location), dataset, tally, fan, confirm_keys, on_event
-            )
-    return summarise(saved.run_id, dataset.location, tally, resumable=True)
+        with saved.driving():
+            _begin(saved, Part(plan, fan.options, location), store, tally, fan, confirm_keys, on_event)
+    return summarise(saved.run_id, location, tally, resumable=True)
+
+
+def opened(address: str | Path) -> "Dataset":
+    from fleet.store.dataset import Dataset
+
+    return Dataset(address)
 
 
 def extend(
     run_id: str,
     step: ProbeStep,
     hosts: Sequence[Host],
-    dataset: Dataset,
+    dataset: "Dataset",
     options: Options | None = None,
     *,
     only: Collection[str] | None = None,
@@ -63,7 +77,7 @@ def extend(
     The step is saved on this machine, where `resume` can finish it, wherever the run began.
     """
     saved = SavedRun(run_id)
-    with FanOut(options or Options()) as fan, dataset.writing(run_id), saved.driving():
+    with FanOut(options or Options()) as fan, saved.driving():
         tally = _progress(dataset, saved)
         chosen = tuple(
             host
@@ -87,14 +101,14 @@ def extend(
 def _begin(
     saved: SavedRun,
     part: Part,
-    dataset: Dataset,
+    dataset: "Dataset | Path",
     tally: Tally,
     fan: FanOut,
     confirm_keys: ConfirmKeys | None,
     on_event: OnEvent | None,
 ) -> None:
     saved.add(part)
-    emit = _announce(on_event, saved.run_id, dataset, [part])
+    emit = _announce(on_event, saved.run_id, part.dataset, [part])
     Campaign(dataset, saved.run_id, part, saved.journal(), tally, emit).drive(fan, confirm_keys, [])
     if not part.is_resumable:
         tally.assume_scope()
@@ -102,7 +116,7 @@ def _begin(
 
 def resume(
     run_id: str | None,
-    dataset: Dataset,
+    dataset: "Dataset",
     *,
     confirm_keys: ConfirmKeys | None = None,
     on_event: OnEvent | None = None,
@@ -116,9 +130,9 @@ def resume(
             f"This machine has no plan for {saved.run_id}: a plan stays with the user who made it.",
             "Resume it there, or start a new run.",
         )
-    with saved.driving(), dataset.writing(saved.run_id):
+    with saved.driving():
         parts = [replace(part, options=replace(part.options, **changed)) for part in saved.parts()]
-        emit = _announce(on_event, saved.run_id, dataset, parts)
+        emit = _announce(on_event, saved.run_id, dataset.location, parts)
         tally, journal = _progress(dataset, saved), saved.journal()
         for part in parts:
             confined = {"CUDA_VISIBLE_DEVICES": part.options.visible_devices or ""}
@@ -129,12 +143,12 @@ def resume(
     return summarise(saved.run_id, dataset.location, tally, resumable=True)
 
 
-def status(run_id: str | None, dataset: Dataset) -> RunSummary:
+def status(run_id: str | None, dataset: "Dataset") -> RunSummary:
     """Progress and failures of a run (by default the latest), also while it is going on."""
     return _standing(dataset, _find(dataset, run_id), None)
 
 
-def all_runs(dataset: Dataset) -> list[RunSummary]:
+def all_runs(dataset: "Dataset") -> list[RunSummary]:
     """The status of every campaign of the dataset, oldest first."""
     run_ids, summaries = sorted(_run_ids(dataset)), []
     for start in range(0, len(run_ids), RUNS_READ_AT_ONCE):
@@ -149,13 +163,13 @@ def expand_hosts(hosts: Sequence[Host], options: Options) -> tuple[Host, ...]:
         return fan.expand(hosts)
 
 
-def _announce(on_event: OnEvent | None, run_id: str, dataset: Dataset, parts: list[Part]) -> OnEvent:
+def _announce(on_event: OnEvent | None, run_id: str, location: str, parts: list[Part]) -> OnEvent:
     emit, plan = on_event or (lambda _: None), parts[0].plan
-    emit(RunStarted(run_id, dataset.location, plan.job.name, len(plan.hosts), max(parts[-1].steps) + 1))
+    emit(RunStarted(run_id, location, plan.job.name, len(plan.hosts), max(parts[-1].steps) + 1))
     return emit
 
 
-def _progress(dataset: Dataset, saved: SavedRun, tally: Tally | None = None) -> Tally:
+def _progress(dataset: "Dataset", saved: SavedRun, tally: Tally | None = None) -> Tally:
     """What the dataset tells, and what only this machine knows after a crash."""
     tally = tally or Tally.read(dataset, saved.run_id)
     parts = saved.parts()
@@ -171,7 +185,7 @@ def _progress(dataset: Dataset, saved: SavedRun, tally: Tally | None = None) -> 
     return tally
 
 
-def _standing(dataset: Dataset, saved: SavedRun, tally: Tally | None) -> RunSummary:
+def _standing(dataset: "Dataset", saved: SavedRun, tally: Tally | None) -> RunSummary:
     parts = saved.parts()
     running = bool(parts) and saved.is_running()
     tally = _progress(dataset, saved, tally)
@@ -181,14 +195,14 @@ def _standing(dataset: Dataset, saved: SavedRun, tally: Tally | None) -> RunSumm
     return summarise(saved.run_id, dataset.location, tally, resumable=bool(parts), running=running)
 
 
-def _run_ids(dataset: Dataset) -> set[str]:
+def _run_ids(dataset: "Dataset") -> set[str]:
     """The dataset's campaigns, even those that stored nothing."""
     stored = {run_id for run_id in dataset.runs() if not run_id.startswith("import-")}
     others = (saved for saved in saved_runs() if saved.run_id not in stored)
     return stored | {saved.run_id for saved in others if saved.dataset() == dataset.location}
 
 
-def _find(dataset: Dataset, wanted: str | None) -> SavedRun:
+def _find(dataset: "Dataset", wanted: str | None) -> SavedRun:
     run_ids = _run_ids(dataset)
     if wanted in run_ids or (run_ids and wanted in (None, "", "latest")):
         return SavedRun(wanted if wanted and wanted in run_ids else max(run_ids))

@@ -1,6 +1,5 @@
 """fleet run, resume and status."""
 
-import sys
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -63,7 +62,7 @@ def run(
     if dry_run:
         (print_json if json else print_plan)(plan)
         return
-    with live_progress(dataset) as progress, _WithoutPandas():
+    with live_progress(dataset) as progress:
         summary = fleet.run(
             plan,
             dataset=dataset,
@@ -99,7 +98,7 @@ def resume(
     json: shared.Json = False,
 ) -> None:
     """Finish the units of a run that have no result. The run's own options still hold."""
-    with live_progress(dataset) as progress, _WithoutPandas():
+    with live_progress(dataset) as progress:
         summary = fleet.resume(
             run,
             dataset=dataset,
@@ -137,20 +136,6 @@ def status(
         print_json({"runs": summaries})
     else:
         print_runs(summaries)
-
-
-class _WithoutPandas:
-    """pyarrow imports pandas wherever it can. A campaign has no use for it, and starts sooner without."""
-
-    def find_spec(self, name: str, path: object, target: object = None) -> None:
-        if name == "pandas":
-            raise ModuleNotFoundError(name=name)
-
-    def __enter__(self) -> None:
-        sys.meta_path.insert(0, self)
-
-    def __exit__(self, *_: object) -> None:
-        sys.meta_path.remove(self)
 
 
 def _finish(summary: "RunSummary", json: bool) -> None:

@@ -14,7 +14,8 @@ from fleet.cli.prompts import confirm_keys
 from fleet.text import counted, listed, printable
 
 if TYPE_CHECKING:
-    from fleet.api.hosts import Checkup, Installation, Problem
+    from fleet.hosts.doctor import Checkup, Problem
+    from fleet.hosts.setup import Installation
 
 commands = typer.Typer()
 
@@ -104,13 +105,20 @@ def _checkup_lines(checkup: "Checkup") -> list[str]:
         "Python": checkup.python and f"{checkup.python_version} at {checkup.python}",
         "Driver": checkup.driver and f"{checkup.driver}, for CUDA up to {checkup.cuda}",
         "GPUs": ", ".join(gpus + [f"{number} {state}" for state, number in states.items()]),
-        "CuPy": ", ".join(checkup.cupy),
+        "Shared by": ", ".join(sorted({gpu.sharing for gpu in checkup.gpus if gpu.sharing})),
+        "CuPy": _cupy(checkup),
         "Kernel": _kernel(checkup),
         "PyTorch": checkup.python and ("found" if checkup.torch else "not in this Python (optional)"),
         "Unreadable": ", ".join(checkup.unreadable),
     }
     known = [f"{name:11}{text}" for name, text in facts.items() if text]
     return [checkup.status, *known, *_problem_lines(checkup.problems)]
+
+
+def _cupy(checkup: "Checkup") -> str:
+    if problem := checkup.cupy_problem:
+        return f"[{problem.code}] {problem.message} {problem.hint} Only block-id and your own probes need it."
+    return ", ".join(checkup.cupy)
 
 
 def _kernel(checkup: "Checkup") -> str:

@@ -8,9 +8,10 @@ from fleet.text import counted, listed
 TITLE = "Failures"
 COLUMNS = [
     "run_id",
-    "unit_id",
     "host",
     "step",
+    "gpu_uuid",
+    "replicate",
     "attempt",
     "measured_at",
     "status",

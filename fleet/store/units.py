@@ -1,7 +1,7 @@
 """What the rows of `units` say of one step on one host. This is the one definition of "still failed"."""
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from fleet.records import Row
@@ -50,9 +50,11 @@ class HostStep:
         return self.expected is not None and len(self.done) + len(self.failed) >= self.expected[1]
 
 
-def still_failed(rows: Iterable[Row]) -> list[Row]:
-    """Of any rows of `units`, the failures that nothing has since made good or replaced."""
+def still_failed(rows: Sequence[Row]) -> list[Row]:
+    """Of any rows of `units`, the failures that nothing has since made good or replaced, in order."""
     steps: dict[tuple, HostStep] = defaultdict(HostStep)
     for row in rows:
         steps[row["run_id"], row["host"], row["step"]].enter(row)
-    return [row for step in steps.values() for row in step.failed.values()]
+    return [
+        row for row in rows if steps[row["run_id"], row["host"], row["step"]].failed.get(unit_of(row)) is row
+    ]

@@ -1,5 +1,17 @@
 """Ready answers to common questions, as SQL over the tables."""
 
+from typing import TYPE_CHECKING
+
+from fleet.records import Row
+from fleet.store.units import still_failed
+
+if TYPE_CHECKING:
+    from duckdb import DuckDBPyConnection
+
+_ATTEMPT = {
+    **dict.fromkeys(("run_id", "host", "gpu_uuid", "status", "error_code"), "VARCHAR"),
+    **dict.fromkeys(("step", "replicate", "attempt"), "INTEGER"),
+}
 _CONFIGURATION_FIELDS = (
     "gpus cpu.model cpu.microcode memory.channels memory.speed_mts memory.ecc "
     "bios.version bios.resizable_bar bios.above_4g dmi_uuid numa driver cuda nccl"
@@ -43,3 +55,17 @@ VIEWS = {
         WHERE change.before IS DISTINCT FROM change.after ORDER BY measured_at, host, change.field
     """,
 }
+
+
+def define_functions(connection: "DuckDBPyConnection") -> None:
+    """What the views borrow from Python."""
+
+    def unresolved_codes(attempts: list[Row]) -> list[str | None]:
+        return [row["error_code"] for row in still_failed(attempts)]
+
+    attempts = connection.list_type(
+        connection.struct_type({name: connection.dtype(kind) for name, kind in _ATTEMPT.items()})
+    )
+    connection.create_function(
+        "unresolved_codes", unresolved_codes, [attempts], connection.dtype("VARCHAR[]")
+    )

@@ -9,7 +9,7 @@ from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from fleet.errors import StoreError
+from fleet.errors import InputError, StoreError
 from fleet.records import Host
 
 
@@ -29,10 +29,11 @@ class Intent:
 def saving_state(path: Path) -> Iterator[None]:
     try:
         yield
-    except OSError as error:
+    except (OSError, InputError) as error:
+        why = error.strerror if isinstance(error, OSError) else error.message.rstrip(".")
         raise StoreError(
             "state-unwritable",
-            f"Cannot save the run's state in {path}: {error.strerror}.",
+            f"Cannot save the run's state in {path}: {why}.",
             "Free some space there, or set XDG_STATE_HOME.",
         ) from None
 

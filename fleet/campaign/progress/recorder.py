@@ -2,9 +2,11 @@
 
 import time
 from collections import defaultdict, deque
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 from datetime import UTC, datetime
-from typing import Any
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 from fleet.campaign.progress.journal import Journal
 from fleet.campaign.progress.machine import machine_id
@@ -13,9 +15,11 @@ from fleet.campaign.progress.tally import Tally
 from fleet.errors import FleetError
 from fleet.planning.units import unit_id
 from fleet.records import Host, ProbeStep, RebootStep, Row
-from fleet.store.dataset import Dataset
 from fleet.store.units import Unit
 from fleet.transport.messages import Failure
+
+if TYPE_CHECKING:
+    from fleet.store.dataset import Dataset
 
 FLUSH_SECONDS = 1.0
 
@@ -25,20 +29,33 @@ def _step_name(step: ProbeStep | RebootStep) -> str:
 
 
 class Recorder:
-    def __init__(self, dataset: Dataset, run_id: str, part: Part, journal: Journal, tally: Tally) -> None:
-        self._dataset = dataset
+    """It opens a folder on its own thread, so that hosts can work while pyarrow loads."""
+
+    def __init__(
+        self, dataset: "Dataset | Path", run_id: str, part: Part, journal: Journal, tally: Tally
+    ) -> None:
         self._run_id = run_id
         self._part = part
         self._journal = journal
         self._tally = tally
         self._pending: deque[tuple[str, list[Row], Row]] = deque()
         self._due = time.monotonic() + FLUSH_SECONDS
-        self._scope: Future | None = None
+        self._marked = ExitStack()
         # Ctrl-C strikes only the main thread, so it can neither tear a write here nor make one happen twice.
         self._writer = ThreadPoolExecutor(1)
+        self._opening = self._writer.submit(self._open, dataset, self._scope() if part.is_resumable else [])
 
-    def record_scope(self) -> None:
-        """Begin to store which hosts are to do which steps. It lands before any other row."""
+    def _open(self, dataset: "Dataset | Path", scope: list[Row]) -> "Dataset":
+        from fleet.store.dataset import Dataset
+
+        dataset = Dataset(dataset) if isinstance(dataset, Path) else dataset
+        self._marked.enter_context(dataset.writing(self._run_id))
+        if scope:
+            dataset.append("scopes", scope)
+        return dataset
+
+    def _scope(self) -> list[Row]:
+        """Which hosts are to do which steps, unless that is stored already."""
         hosts, is_confined = self._part.plan.hosts, self._part.options.visible_devices is not None
         machine = machine_id() if any(host.via == "local" for host in hosts) else None
         rows = [
@@ -51,10 +68,9 @@ class Recorder:
             for index in self._part.steps.keys() - self._tally.scoped
             for host in hosts
         ]
-        if rows:
-            self._scope = self._writer.submit(self._dataset.append, "scopes", rows)
         for row in rows:
             self._tally.plan(row)
+        return rows
 
     def record(
         self,
@@ -101,6 +117,8 @@ class Recorder:
         return {"job": self._part.plan.job.name, "probe": _step_name(self._part.steps[index])}
 
     def flush_if_due(self) -> None:
+        if self._opening.done():
+            self._opening.result()
         if self._pending and time.monotonic() >= self._due:
             self.flush()
 
@@ -109,12 +127,11 @@ class Recorder:
         self._due = time.monotonic() + FLUSH_SECONDS
 
     def close(self) -> None:
-        with self._writer:
+        with self._marked, self._writer:
             self.flush()
 
     def _write(self) -> None:
-        if self._scope:
-            self._scope.result()
+        dataset = self._opening.result()
         # If a write fails, these rows are dropped for good: `resume` goes by what is in the dataset.
         results: dict[str, list[Row]] = defaultdict(list)
         entries = []
@@ -125,4 +142,4 @@ class Recorder:
         self._journal.save()
         for table, rows in (*results.items(), ("units", entries)):
             if rows:
-                self._dataset.append(table, rows)
+                dataset.append(table, rows)

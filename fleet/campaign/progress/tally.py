@@ -4,10 +4,13 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime
+from typing import TYPE_CHECKING
 
 from fleet.records import Row
-from fleet.store.dataset import Dataset
 from fleet.store.units import WHOLE_HOST, HostStep
+
+if TYPE_CHECKING:
+    from fleet.store.dataset import Dataset
 
 _UNITS = "run_id job probe host step gpu_uuid replicate attempt expected status error_code message hint"
 _SCOPES = "run_id job probe host step partial machine groups measured_at"
@@ -47,13 +50,13 @@ class Tally:
         self.restarts: dict[tuple[str, int], Row] = {}
 
     @classmethod
-    def read(cls, dataset: Dataset, run_id: str) -> "Tally":
+    def read(cls, dataset: "Dataset", run_id: str) -> "Tally":
         return cls.read_many(dataset, [run_id])[run_id]
 
     @classmethod
-    def read_many(cls, dataset: Dataset, run_ids: Sequence[str]) -> dict[str, "Tally"]:
+    def read_many(cls, dataset: "Dataset", run_ids: Sequence[str]) -> dict[str, "Tally"]:
         def rows(table: str, columns: str = "") -> list[Row]:
-            return dataset.arrow(table, columns.split() or None, run_id=run_ids).to_pylist()
+            return dataset.rows(table, columns.split() or None, run_id=run_ids)
 
         tallies = {run_id: cls() for run_id in run_ids}
         for row in sorted(rows("scopes", _SCOPES), key=lambda row: row["step"]):

@@ -124,7 +124,11 @@ class RollingRestart:
                 "Run `fleet resume` when it is idle, or with --allow-busy.",
             )
         # One dead GPU does not hold back the others, but with no result there is nothing to match.
-        if any(not step.done or WHOLE_HOST in step.failed for step in earlier):
+        # A driver that was upgraded under its running kernel module is mended by the restart.
+        lacking = [step for step in earlier if not step.done or WHOLE_HOST in step.failed]
+        if any(
+            {row["error_code"] for row in step.failed.values()} != {"driver-mismatch"} for step in lacking
+        ):
             return HostError(
                 "no-baseline",
                 "Not restarted: an earlier step has no good result on this host.",
