@@ -7,10 +7,10 @@ from contextlib import suppress
 from importlib import metadata
 from importlib.util import find_spec
 
-from . import child, facts, survey
+from . import bursts, child, facts, nvml, replicate, survey
 from .failure import Failure, describe
 
-COMPILE_SECONDS = 120
+KERNEL_SECONDS, COMPILE_SECONDS = 60, 120
 CUPY_PACKAGES = ("cupy", "cupy-cuda11x", "cupy-cuda12x", "cupy-cuda13x")
 USE_SETUP = "Run `fleet setup`, which makes a private environment with the one CuPy that fits."
 
@@ -24,29 +24,34 @@ def cupy_distributions() -> list[str]:
 
 
 def answer(options: dict) -> dict:
+    """`problems` stand in the way of fingerprints; `cupy_problem` only of the probes that need CuPy."""
     report: dict = {
         "python_version": sys.version.split()[0],
         "cupy": cupy_distributions(),
+        "cupy_problem": None,
         "torch": find_spec("torch") is not None,
+        "gpus": [],
     }
-    problems = []
-    boards = None
+    problems, boards, working = [], None, None
     try:
         found = survey.usable_gpus()
         boards = found["boards"]
-        gpus = [{"uuid": gpu["uuid"], "model": gpu["model"], "state": _state(gpu)} for gpu in found["gpus"]]
-        report.update(driver=found["driver"], cuda=found["cuda"], gpus=gpus)
+        report.update(driver=found["driver"], cuda=found["cuda"], gpus=list(map(_examine, found["gpus"])))
+        idle = [gpu["uuid"] for gpu in report["gpus"] if gpu["state"] == "idle"]
+        if idle:
+            only = {"CUDA_VISIBLE_DEVICES": idle[0]}
+            report.update(child.call("doctor", "try_a_kernel", None, KERNEL_SECONDS, only))
+            working = only
     except Failure as error:
-        gpus = []
         problems.append(error)
-    if any(gpu["state"] == "lost" for gpu in gpus):
+    if any(gpu["state"] == "lost" for gpu in report["gpus"]):
         problems.append(
             Failure("gpu-lost", "NVML cannot reach a GPU.", "Look for Xid errors in the kernel log.")
         )
     try:
-        report.update(_check_cupy(report["cupy"], gpus))
+        _check_cupy(report["cupy"], working)
     except Failure as error:
-        problems.append(error)
+        report["cupy_problem"] = describe(error)
     return {
         **report,
         "unreadable": facts.collect(boards)["unreadable"],
@@ -54,40 +59,38 @@ def answer(options: dict) -> dict:
     }
 
 
-def _state(gpu: dict) -> str:
+def _examine(gpu: dict) -> dict:
+    named = {"uuid": gpu["uuid"], "model": gpu["model"]}
     if "error" in gpu:
-        return "lost"
-    return "busy" if survey.is_busy(gpu["uuid"]) else "idle"
+        return {**named, "state": "lost", "sharing": None}
+    state = "busy" if survey.is_busy(gpu["uuid"]) else "idle"
+    return {**named, "state": state, "sharing": nvml.Device.named(gpu["mig_parent"] or gpu["uuid"]).sharing()}
 
 
-def _check_cupy(distributions: list[str], gpus: list[dict]) -> dict:
+def _check_cupy(distributions: list[str], environment: dict[str, str] | None) -> None:
+    """`environment` shows a GPU that is idle and works, if there is one."""
     if len(distributions) > 1:
         message = f"Several CuPys are installed over each other: {', '.join(distributions)}."
         raise Failure("several-cupys", message, USE_SETUP)
     if not getattr(find_spec("cupy"), "origin", None):
         raise Failure("no-cupy", "No Python with CuPy was found.", USE_SETUP)
-    idle = [gpu["uuid"] for gpu in gpus if gpu["state"] == "idle"]
-    if not idle:
-        return {}
-    # A kernel cached on disk would hide a missing compiler.
-    environment = {"CUDA_VISIBLE_DEVICES": idle[0], "CUPY_CACHE_IN_MEMORY": "1"}
-    return child.call("doctor", "try_a_kernel", None, COMPILE_SECONDS, environment)
+    if environment:
+        # A kernel cached on disk would hide a missing compiler.
+        child.call("doctor", "try_cupy", None, COMPILE_SECONDS, {**environment, "CUPY_CACHE_IN_MEMORY": "1"})
 
 
 def try_a_kernel(_: object) -> dict:
-    """In a child that sees one idle GPU. A CuPy that does not fit often imports, and fails only here."""
-    from . import cuda_driver, replicate
+    bursts.hears_other_work(0)
+    return {"kernel_ran": True, **replicate.versions()}
 
-    cuda_driver.devices()
+
+def try_cupy(_: object) -> None:
+    """A CuPy that does not fit often imports, and fails only when it compiles."""
     try:
-        import cupy
-
-        from . import launching
-
-        launching.kernel("load.cu", "load")
+        cupy = replicate.import_library("cupy")
+        cupy.RawModule(code='extern "C" __global__ void nothing() {}').get_function("nothing")
         # CuPy's own kernels also need the runtime's headers.
         (cupy.zeros(1, "int32") + 1).get()
-        return {"kernel_ran": True, **replicate.versions(cupy)}
     except Exception as error:
         cause = error.message if isinstance(error, Failure) else f"CuPy does not work: {error}"
         raise Failure("cupy-broken", " ".join(cause.split()), USE_SETUP) from None

@@ -4,15 +4,22 @@ from __future__ import annotations
 
 import ctypes
 import functools
+import threading
 from typing import Any
 
+from . import libraries
 from .failure import Failure
 
-_INSUFFICIENT_SIZE = 7
+# Without persistence mode, a host of eight GPUs may need half of this.
+START_SECONDS = 30
+
+_NO_PERMISSION, _INSUFFICIENT_SIZE, _NOT_LOADED, _MISMATCH = 4, 7, 9, 18
 _SM_CLOCK = 1
-# Power cap, hardware slowdown, both thermal slowdowns and the power brake.
-_THROTTLE_REASONS = 0x04 | 0x08 | 0x20 | 0x40 | 0x80
-_INIT_FAULTS = {9: "the NVIDIA driver is not loaded", 18: "the driver and its library differ in version"}
+_VGPU_GUEST = 2
+_IDLE, _POWER_CAP = 0x01, 0x04
+# Hardware slowdown, both thermal slowdowns and the power brake.
+_SLOWDOWNS = 0x08 | 0x20 | 0x40 | 0x80
+_NEAR_THE_CAP = 0.8
 
 
 class _Pci(ctypes.Structure):
@@ -27,17 +34,50 @@ class _Utilisation(ctypes.Structure):
     _fields_ = (("gpu", ctypes.c_uint), ("memory", ctypes.c_uint))
 
 
+class _Memory(ctypes.Structure):
+    _fields_ = (
+        ("version", ctypes.c_uint),
+        *((name, ctypes.c_ulonglong) for name in ("total", "reserved", "free", "used")),
+    )
+
+
+class _Temperature(ctypes.Structure):
+    _fields_ = (("version", ctypes.c_uint), ("sensor", ctypes.c_uint), ("degrees", ctypes.c_int))
+
+
+def _versioned(kind: Any, version: int) -> Any:
+    return lambda: kind(version << 24 | ctypes.sizeof(kind))
+
+
 @functools.cache
-def _library() -> ctypes.CDLL:
+def _started() -> ctypes.CDLL | Failure:
+    """A driver that hangs is remembered, so that it is waited for once."""
     hint = "Check that nvidia-smi works there; in a container, start it with its GPUs attached."
-    try:
-        library = ctypes.CDLL("libnvidia-ml.so.1")
-    except OSError:
-        raise Failure("no-gpu", "No NVIDIA driver was found.", hint) from None
-    status = library.nvmlInit_v2()
-    if status:
-        cause = _INIT_FAULTS.get(status, f"error {status}")
+    library = libraries.load("libnvidia-ml.so.1")
+    if library is None:
+        raise Failure("no-gpu", "No NVIDIA driver was found.", hint)
+    statuses: list[int] = []
+    start = threading.Thread(target=lambda: statuses.append(library.nvmlInit_v2()), daemon=True)
+    start.start()
+    start.join(START_SECONDS)
+    if not statuses:
+        return Failure(
+            "driver-hung",
+            f"The host answers, but its NVIDIA driver hangs: NVML did not start within {START_SECONDS} s.",
+            "Look for Xid errors in its kernel log. It usually takes a reboot.",
+        )
+    if statuses[0] == _MISMATCH:
+        raise libraries.mismatch()
+    if statuses[0]:
+        cause = "the NVIDIA driver is not loaded" if statuses[0] == _NOT_LOADED else f"error {statuses[0]}"
         raise Failure("no-gpu", f"NVML did not start: {cause}.", hint)
+    return library
+
+
+def _library() -> ctypes.CDLL:
+    library = _started()
+    if isinstance(library, Failure):
+        raise library
     return library
 
 
@@ -82,7 +122,11 @@ class Device:
     """A GPU or MIG slice. One that NVML cannot open answers None to everything."""
 
     def __init__(self, opener: str, *key: object) -> None:
-        self._handle = _read(ctypes.c_void_p, opener, *key) or ctypes.c_void_p()
+        handle = ctypes.c_void_p()
+        status = _call(opener, *key, ctypes.pointer(handle))
+        self._handle = ctypes.c_void_p() if status else handle
+        # As a scheduler's device rules do to the GPUs of other jobs.
+        self.forbidden = status == _NO_PERMISSION
 
     @classmethod
     def at(cls, index: int) -> Device:
@@ -108,23 +152,56 @@ class Device:
         found = [Device("nvmlDeviceGetMigDeviceHandleByIndex", self._handle, index) for index in range(most)]
         return [device for device in found if device._handle]
 
-    def processes(self) -> int | None:
-        """How many compute processes it has."""
+    def processes(self, kind: str = "Compute") -> int | None:
+        """How many it has of a kind: Compute, MPSCompute or Graphics."""
         number = ctypes.c_uint(0)
-        status = _call("nvmlDeviceGetComputeRunningProcesses_v3", self._handle, ctypes.pointer(number), None)
+        status = _call(f"nvmlDeviceGet{kind}RunningProcesses_v3", self._handle, ctypes.pointer(number), None)
         return number.value if status in (0, _INSUFFICIENT_SIZE) else None
 
     def utilisation(self) -> int | None:
         rates = _read(_Utilisation, "nvmlDeviceGetUtilizationRates", self._handle)
         return rates and rates.gpu
 
+    def bytes_in_use(self) -> int | None:
+        """Less what the driver reserves for itself."""
+        memory = _read(_versioned(_Memory, 2), "nvmlDeviceGetMemoryInfo_v2", self._handle)
+        return memory and memory.used
+
+    def drives_a_display(self) -> bool:
+        return bool(_number("nvmlDeviceGetDisplayActive", self._handle) or self.processes("Graphics"))
+
+    def sharing(self) -> str | None:
+        if _number("nvmlDeviceGetVirtualizationMode", self._handle) == _VGPU_GUEST:
+            return "vgpu"
+        return "mps" if self.processes("MPSCompute") else None
+
     def telemetry(self) -> dict[str, Any]:
         milliwatts = _number("nvmlDeviceGetPowerUsage", self._handle)
-        reasons = _number("nvmlDeviceGetCurrentClocksThrottleReasons", self._handle, kind=ctypes.c_ulonglong)
         return {
-            "temperature_c": _number("nvmlDeviceGetTemperature", self._handle, 0),
+            "temperature_c": self._temperature(),
             "sm_clock_mhz": _number("nvmlDeviceGetClockInfo", self._handle, _SM_CLOCK),
             "max_sm_clock_mhz": _number("nvmlDeviceGetMaxClockInfo", self._handle, _SM_CLOCK),
             "power_w": None if milliwatts is None else milliwatts / 1000,
-            "throttled": None if reasons is None else bool(reasons & _THROTTLE_REASONS),
+            "throttled": self._is_throttled(milliwatts),
         }
+
+    # Here and below, old drivers have only the second call, and CUDA 14 is to have only the first.
+    def _temperature(self) -> int | None:
+        reading = _read(_versioned(_Temperature, 1), "nvmlDeviceGetTemperatureV", self._handle)
+        return reading.degrees if reading else _number("nvmlDeviceGetTemperature", self._handle, 0)
+
+    def _is_throttled(self, milliwatts: int | None) -> bool | None:
+        for word in ("Event", "Throttle"):
+            reasons = _number(
+                f"nvmlDeviceGetCurrentClocks{word}Reasons", self._handle, kind=ctypes.c_ulonglong
+            )
+            if reasons is not None:
+                return bool(
+                    reasons & _SLOWDOWNS or (reasons & _POWER_CAP and self._is_capped(reasons, milliwatts))
+                )
+        return None
+
+    def _is_capped(self, reasons: int, milliwatts: int | None) -> bool:
+        """GeForce cards report a power cap while they are far below it."""
+        limit = _number("nvmlDeviceGetEnforcedPowerLimit", self._handle)
+        return milliwatts >= _NEAR_THE_CAP * limit if milliwatts and limit else not reasons & _IDLE

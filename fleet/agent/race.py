@@ -2,13 +2,11 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
-import cupy
-import numpy as np
-
-from .failure import Failure
-from .launching import as_graph, kernel, synchronise, timed
+from . import cuda
+from .readings import Reading, not_a_permutation
 
 _TALLY_THREADS = 256
 
@@ -28,48 +26,44 @@ class Race(NamedTuple):
     counter_stride: int = 4096
     counter_offset: int = 0
 
+    def measure(self, sm_count: int) -> Reading:
+        """Mean arrival ranks from 0 to 1. An SM that ran no block has NaN."""
+        sm_ids = _sm_id_bound()
+        totals, seconds = self._run(sm_ids)
+        if totals[0]:
+            raise not_a_permutation()
+        last, first_sm = self.blocks - 1, 1 + self.blocks
+        sums, blocks = totals[first_sm:-sm_ids], totals[-sm_ids:]
+        # The ids that no SM has are left out, as in the channels that have one block on each SM.
+        sms = sorted(sorted(range(sm_ids), key=lambda sm: not blocks[sm])[:sm_count])
+        by_sm = [sums[sm] / blocks[sm] / last if blocks[sm] else float("nan") for sm in sms]
+        by_block = [total / self.launches / last for total in totals[1:first_sm]]
+        return Reading({"p2": by_sm, "p3": by_block}, seconds)
 
-class Ranks(NamedTuple):
-    """Mean arrival ranks from 0 to 1. An SM that ran no block has NaN."""
+    def _run(self, sm_ids: int) -> tuple[Sequence[int], float]:
+        race, tally = cuda.Kernel("race", "race", self.shared_bytes), cuda.Kernel("race", "tally")
+        first, size = self.counter_offset // 4, self.launches * self.blocks
+        stride = max(self.counter_stride // 4, 1) if self.batched else 0
+        counters = cuda.zeros(first + stride * self.launches + 1)
+        tickets, sms, seen = (cuda.zeros(size) for _ in range(3))
+        results, totals = cuda.zeros(self.blocks, "f"), cuda.zeros(1 + self.blocks + 2 * sm_ids, "Q")
 
-    by_sm: np.ndarray
-    by_block: np.ndarray
-    gpu_seconds: float
+        def launch_all() -> None:
+            for launch in range(self.launches):
+                if not self.batched:
+                    counters.clear()
+                settings = (first + stride * launch, launch, self.burn, self.delay)
+                race(self.blocks, self.threads, counters, *settings, tickets, sms, results)
+                if not self.batched:
+                    cuda.synchronise()
+            sizes = (self.blocks, self.launches, sm_ids)
+            tally(-(-size // _TALLY_THREADS), _TALLY_THREADS, tickets, sms, seen, *sizes, totals)
 
-
-def run(race: Race, sm_count: int) -> Ranks:
-    runner, tally = kernel("race.cu", "race"), kernel("race.cu", "tally")
-    first = race.counter_offset // 4
-    stride = max(race.counter_stride // 4, 1) if race.batched else 0
-    counters = cupy.zeros(first + stride * race.launches + 1, "int32")
-    tickets, sms, seen = (cupy.zeros(race.launches * race.blocks, "int32") for _ in range(3))
-    results = cupy.zeros(race.blocks, "float32")
-    totals = cupy.zeros(1 + race.blocks + 2 * sm_count, "uint64")
-
-    def launch_all() -> None:
-        for launch in range(race.launches):
-            if not race.batched:
-                counters.data.memset_async(0, counters.nbytes)
-            settings = map(np.int32, (first + stride * launch, launch, race.burn, race.delay))
-            arguments = (counters, *settings, tickets, sms, results)
-            runner((race.blocks,), (race.threads,), arguments, shared_mem=race.shared_bytes)
-            if not race.batched:
-                synchronise()
-        sizes = map(np.int32, (race.blocks, race.launches, sm_count))
-        tally((-(-tickets.size // _TALLY_THREADS),), (_TALLY_THREADS,), (tickets, sms, seen, *sizes, totals))
-
-    seconds = timed(as_graph(launch_all) if race.batched else launch_all)
-    faults, block_sums, sm_sums, sm_blocks = np.split(totals.get(), np.cumsum([1, race.blocks, sm_count]))
-    if faults[0]:
-        raise not_a_permutation()
-    last = race.blocks - 1
-    with np.errstate(invalid="ignore"):
-        return Ranks(sm_sums / sm_blocks / last, block_sums / race.launches / last, seconds)
+        seconds = cuda.timed(cuda.as_graph(launch_all) if self.batched else launch_all)
+        return totals.read(), seconds
 
 
-def not_a_permutation() -> Failure:
-    return Failure(
-        "block-id-integrity",
-        "A launch's block IDs and tickets were not a permutation.",
-        "The kernel did not run as written. Do not trust this host, and run the `block-id` job there.",
-    )
+def _sm_id_bound() -> int:
+    bound = cuda.zeros(1)
+    cuda.Kernel("race", "sm_id_bound")(1, 1, bound)
+    return bound.read()[0]

@@ -7,7 +7,7 @@ import random
 from importlib import import_module
 from typing import Any
 
-from . import cuda_driver, nvml
+from . import cuda, images, nvml
 from .failure import Failure
 from .step import measured_rows
 
@@ -25,7 +25,9 @@ class Gpu:
         self.model: str = request["gpu"]["model"]
         self.owned: bool = request["owned"]
         self.allow_patch: bool = request["allow_patch"]
-        visible = cuda_driver.devices()
+        # It is running other work, and the user wants it measured all the same.
+        self.known_busy: bool = request["busy"]
+        visible = cuda.devices()
         if [device["uuid"] for device in visible] != [self.uuid[4:]]:
             raise Failure(
                 "wrong-gpu",
@@ -43,36 +45,47 @@ class Gpu:
         return self._sensors.telemetry()
 
     def is_shared(self) -> bool:
-        return (self._device.processes() or 0) > 1
+        """Whether the driver shows a process besides this one."""
+        return (self._device.processes() or 0) > 1 or (self._device.processes("MPSCompute") or 0) > 1
+
+    def sharing(self) -> str | None:
+        return "mps" if cuda.is_under_mps() else self._sensors.sharing()
 
 
 def run(request: dict) -> list[dict]:
-    library = _import(request["needs"])
+    library = None if request["needs"] == "driver" else import_library(request["needs"])
     gpu = Gpu(request)
     shifts = _random_shifts() if request["options"].get("move_allocations", True) else []
     held = [_allocate(library, size) for size in shifts]
     rows = measured_rows(request, gpu)
     common = {
+        **{key: request["gpu"][key] for key in ("mig_parent", "serial", "pci_id")},
         "mig_slice": request["gpu"]["mig_parent"] is not None,
-        "mig_parent": request["gpu"]["mig_parent"],
         "sm_count": gpu.sm_count,
         "compute_capability": gpu.compute_capability,
         "protocol": request["probe"],
         "condition": "baseline",
         "allocation_shift": sum(shifts),
-        "busy": gpu.is_shared(),
+        "sharing": gpu.sharing(),
         **gpu.telemetry(),
         **versions(library),
     }
+    shared = gpu.is_shared()
     del held
-    return [{**common, **row} for row in rows]
+
+    def is_busy(row: dict) -> bool:
+        # A process that came later is harmless if the timer shows that it never ran. Under MPS it cannot.
+        ran_alone = row.get("disturbed") is False and common["sharing"] != "mps"
+        return gpu.known_busy or (shared and not ran_alone)
+
+    return [{**common, **row, "busy": is_busy(row)} for row in rows]
 
 
-def _import(name: str) -> Any:
+def import_library(name: str) -> Any:
     code, title, hint = _MISSING[name]
-    # CuPy would otherwise fail on a home folder that cannot be written.
-    if not os.access(os.path.expanduser("~"), os.W_OK):
-        os.environ.setdefault("CUPY_CACHE_IN_MEMORY", "1")
+    if name == "cupy" and not _can_make(os.environ.get("CUPY_CACHE_DIR", "~/.cupy/kernel_cache")):
+        # CuPy makes that folder on import even with its cache in memory, so we name one that exists.
+        os.environ.update(CUPY_CACHE_IN_MEMORY="1", CUPY_CACHE_DIR="/")
     try:
         library = import_module(name)
     except ImportError as error:
@@ -82,18 +95,32 @@ def _import(name: str) -> Any:
     return library
 
 
+def _can_make(folder: str) -> bool:
+    folder = os.path.abspath(os.path.expanduser(folder))
+    while not os.path.exists(folder):
+        folder = os.path.dirname(folder)
+    return os.path.isdir(folder) and os.access(folder, os.W_OK)
+
+
 def _random_shifts() -> list[int]:
     """Whole pages and part of one, so that a result cannot lean on where its buffers happen to lie."""
     return [random.randint(1, 64) << 21, random.randint(1, 2047) << 9]
 
 
 def _allocate(library: Any, size: int) -> object:
+    if library is None:
+        return cuda.Buffer(size, "B")
     if library.__name__ == "torch":
         return library.empty(size, dtype=library.uint8, device="cuda")
     return library.empty(size, dtype="uint8")
 
 
-def versions(library: Any) -> dict[str, str]:
+def versions(library: Any = None) -> dict[str, str]:
+    if library is None:
+        return {
+            "compiler": images.compiler("laps"),
+            "runtime": f"cuda {cuda.version()}, {cuda.target('laps')}",
+        }
     if library.__name__ == "torch":
         return {"compiler": f"torch {library.__version__}", "runtime": f"cuda {library.version.cuda}"}
     major, minor = library.cuda.nvrtc.getVersion()

@@ -45,7 +45,7 @@ def _version(text: str) -> tuple[int, ...]:
 
 
 def _oldest_gpu() -> tuple[int, ...]:
-    devices = child.call("cuda_driver", "devices", None, survey.QUERY_SECONDS)
+    devices = child.call("cuda", "devices", None, survey.QUERY_SECONDS)
     return min(_version(device["compute_capability"]) for device in devices)
 
 

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-import functools
+import binascii
 import json
 import os
 
-# On a node the loader fills this in; on the controller the files are on disk.
+# On a node the loader fills this in; on the controller the files are on disk. Compiled kernels are base64.
 FILES: dict[str, str] = {}
 
 
@@ -15,15 +15,23 @@ def files() -> dict[str, str]:
         root = os.path.dirname(__file__)
         found = {}
         for folder, _, names in os.walk(root):
-            for path in (os.path.join(folder, name) for name in names if name.endswith((".py", ".cu"))):
-                with open(path, encoding="utf-8") as file:
-                    found[os.path.relpath(path, root)] = file.read()
+            for name in names:
+                # One kernel is compiled on the node. The other sources stay here.
+                if name.endswith((".py", ".bin")) or name == "block_id.cu":
+                    with open(os.path.join(folder, name), "rb") as file:
+                        data = file.read()
+                    text = binascii.b2a_base64(data) if name.endswith(".bin") else data
+                    found[os.path.relpath(file.name, root)] = text.decode()
         FILES.update(found)
     return FILES
 
 
 def read(name: str) -> str:
     return files()[name]
+
+
+def compiled(name: str) -> bytes:
+    return binascii.a2b_base64(read(f"kernels/{name}.bin"))
 
 
 def program(marker: str) -> str:
@@ -35,7 +43,6 @@ def program(marker: str) -> str:
     )
 
 
-@functools.cache
 def packed() -> bytes:
     return json.dumps(files()).encode()
 

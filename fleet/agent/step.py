@@ -49,7 +49,18 @@ def run(request: dict) -> None:
             "driver": found["driver"],
             "config_sha256": facts.collect(found["boards"])["fingerprint_sha256"],
         }
-        _on_every_gpu(request, found["gpus"], lambda gpu, _, again: _measure(request, gpu, shared, again))
+        gpus = _asked_for(found["gpus"], request.get("parts"))
+        _on_every_gpu(request, gpus, lambda gpu, _, again: _measure(request, gpu, shared, again))
+
+
+def _asked_for(gpus: list[dict], parts: dict[str, dict] | None) -> list[dict]:
+    """`parts` names the GPUs to measure, each with options of its own."""
+    if parts is None:
+        return gpus
+    chosen = [{**gpu, "options": parts[gpu["uuid"]]} for gpu in gpus if gpu["uuid"] in parts]
+    if not chosen:
+        raise Failure("no-gpu", "None of the GPUs asked for is visible.", "Check nvidia-smi there.")
+    return chosen
 
 
 def _on_every_gpu(request: dict, gpus: list[dict], measure: Callable[[dict, int, bool], list[dict]]) -> None:
@@ -102,6 +113,11 @@ def _measure(request: dict, gpu: dict, shared: dict, just_used: bool) -> list[di
         raise Failure(
             "gpu-busy", "The GPU is running other work.", "Try again when it is idle, or pass --allow-busy."
         )
-    environment = {"CUDA_VISIBLE_DEVICES": gpu["uuid"]}
-    rows = child.call("replicate", "run", {**request, "gpu": gpu}, request["timeout"], environment)
-    return [{**shared, **row, "busy": busy or row["busy"]} for row in rows]
+    options = {**request["options"], **gpu.get("options", {})}
+    request = {**request, "options": options, "parts": None, "gpu": gpu, "busy": busy}
+    if request["needs"] == "driver" and request["source"] is None:
+        # After the check and before any context, so that two names of one card do not refuse each other.
+        await_start = getattr(load_probe(request), "await_start", None)
+        request["options"] = await_start(request) if await_start else options
+    rows = child.call("replicate", "run", request, request["timeout"], {"CUDA_VISIBLE_DEVICES": gpu["uuid"]})
+    return [{**shared, **row} for row in rows]

@@ -11,6 +11,8 @@ from .failure import Failure
 
 QUERY_SECONDS = 20
 BUSY_PERCENT = 10
+# Less than any model's weights, and more than the context of our own last probe.
+BUSY_BYTES = 1 << 30
 # NVML averages utilisation over up to a second, so our own last probe lingers in it.
 SETTLE_SECONDS = 2.5
 
@@ -21,7 +23,8 @@ def boards() -> list[dict]:
 
     def query(index: int) -> None:
         device = nvml.Device.at(index)
-        found[index] = {**device.identity(), "slices": [part.identity() for part in device.slices()]}
+        slices = [part.identity() for part in device.slices()]
+        found[index] = {**device.identity(), "slices": slices, "forbidden": device.forbidden}
 
     threads = [threading.Thread(target=query, args=(index,), daemon=True) for index in range(len(found))]
     deadline = time.monotonic() + QUERY_SECONDS
@@ -37,11 +40,12 @@ def survey() -> dict:
     physical = boards()
     gpus = []
     for index, board in enumerate(physical):
-        if not board["uuid"]:
+        if not board["uuid"] and not board.get("forbidden"):
             gpus.append({"uuid": f"index-{index}", "model": None, "error": "NVML cannot reach this GPU."})
         for part in board.get("slices") or ([board] if board["uuid"] else []):
             parent = None if part is board else board["uuid"]
-            gpus.append({"uuid": part["uuid"], "model": part["model"] or "unknown", "mig_parent": parent})
+            place = {"mig_parent": parent, "serial": board["serial"], "pci_id": board["pci_id"]}
+            gpus.append({"uuid": part["uuid"], "model": part["model"] or "unknown", **place})
     return {"gpus": _visible(gpus), "boards": physical, "driver": nvml.driver(), "cuda": nvml.cuda()}
 
 
@@ -54,7 +58,7 @@ def _visible(gpus: list[dict]) -> list[dict]:
         from . import child
 
         # Only CUDA knows what its own numbers mean.
-        seen = {device["uuid"] for device in child.call("cuda_driver", "devices", None, QUERY_SECONDS)}
+        seen = {device["uuid"] for device in child.call("cuda", "devices", None, QUERY_SECONDS)}
         return [gpu for gpu in gpus if gpu["uuid"][4:] in seen]
     chosen: list[dict] = []
     for entry in entries:
@@ -75,11 +79,36 @@ def usable_gpus() -> dict:
 
 
 def is_busy(uuid: str, *, just_used: bool = False) -> bool:
-    """Whether someone's work is on the GPU. Utilisation also shows work in other containers."""
+    """Whether someone's work is on the GPU, and stays. Another of our own probes would soon be gone."""
     device = nvml.Device.named(uuid)
     deadline = time.monotonic() + SETTLE_SECONDS
-    while device.processes() or (not just_used and (device.utilisation() or 0) >= BUSY_PERCENT):
+    while _shows_work(device, just_used):
         if time.monotonic() > deadline:
             return True
-        time.sleep(0.05)
+        time.sleep(0.01)
     return False
+
+
+def _shows_work(device: nvml.Device, just_used: bool) -> bool:
+    """The processes of another container or MIG slice are hidden, but their load and memory are not."""
+    if device.processes() or device.processes("MPSCompute"):
+        return True
+    if not just_used and (device.utilisation() or 0) >= BUSY_PERCENT:
+        return True
+    return (device.bytes_in_use() or 0) >= BUSY_BYTES and not device.drives_a_display()
+
+
+def in_use() -> list[str]:
+    """The GPUs whose work a restart would end, visible or not.
+
+    None if the driver cannot be asked: a restart is then what mends it.
+    """
+    try:
+        uuids = [part["uuid"] for board in boards() for part in (board, *board.get("slices", ()))]
+    except Failure:
+        return []
+    from concurrent.futures import ThreadPoolExecutor
+
+    uuids = list(filter(None, uuids))
+    with ThreadPoolExecutor(len(uuids) or 1) as pool:
+        return [uuid for uuid, busy in zip(uuids, pool.map(is_busy, uuids)) if busy]

@@ -102,8 +102,7 @@ def test_unreadable_sensors_are_null_and_spare_the_others(tmp_path):
 @pytest.mark.parametrize(
     ("fault", "code"),
     [
-        ({"no_cupy": True}, "no-cupy"),
-        ({"no_nvrtc": True}, "compile-failed"),
+        ({"cuda": 11080}, "driver-too-old"),
         ({"cuda_init_error": 3}, "cuda-unavailable"),
     ],
 )

@@ -78,7 +78,9 @@ def test_an_option_out_of_range_is_named(tmp_path, probe, option):
 
 
 def test_no_load_runs_without_a_thermometer(tmp_path):
-    env = fake_gpus(tmp_path, [{"die": 1, "unreadable": ["nvmlDeviceGetTemperature"]}])
+    env = fake_gpus(
+        tmp_path, [{"die": 1, "unreadable": ["nvmlDeviceGetTemperature", "nvmlDeviceGetTemperatureV"]}]
+    )
     assert [failure.code for failure in run_step(env, "stressed")[1]] == ["no-temperature"]
 
 

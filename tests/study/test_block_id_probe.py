@@ -7,7 +7,8 @@ import pytest
 from fleet.agent import sources
 from fleet.agent.failure import Failure
 from fleet.agent.patching import ENCODINGS, PLACEHOLDER, patched
-from tests.rig.nvrtc import compile_cubin, disassemble
+from scripts.build_kernels import compile_source
+from tests.rig.nvrtc import disassemble
 from tests.study.probing import outcome, study_gpus
 
 
@@ -34,7 +35,7 @@ def positions(pattern, body):
 @pytest.mark.parametrize("nvrtc", [12, 13])
 @pytest.mark.parametrize("architecture", [75, 86, 90, 100, 121])
 def test_the_observer_reads_twice_and_the_patch_changes_only_the_slots(nvrtc, architecture):
-    cubin = compile_cubin(sources.read("kernels/block_id.cu"), architecture, nvrtc)
+    cubin = compile_source(sources.read("kernels/block_id.cu"), f"sm_{architecture}", nvrtc)
     kernels = instructions(cubin)
     assert set(kernels) == {"observe_plain", "observe_after_load"}
     for name, functions in kernels.items():
@@ -55,6 +56,12 @@ def test_the_observer_reads_twice_and_the_patch_changes_only_the_slots(nvrtc, ar
             if old != new
         ]
         assert changes == [("NANOSLEEP", spelling)] * 2
+
+
+def test_pascal_can_be_observed_but_not_patched():
+    cubin = compile_source(sources.read("kernels/block_id.cu"), "sm_60")
+    with pytest.raises(Failure, match="patch-failed"):
+        patched(cubin, "setctaid-rz")
 
 
 def test_only_the_two_documented_encodings_exist():

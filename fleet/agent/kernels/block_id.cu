@@ -15,7 +15,9 @@ __device__ __noinline__ void read_y(unsigned* seen) { *seen = blockIdx.y; }
 // The calling convention passes arguments from R4 on, which puts the eighth in R11.
 __device__ __noinline__ unsigned slot(
     unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned r11) {
+#if __CUDA_ARCH__ >= 700  // Pascal has no such instruction, so it can be observed but not patched.
     asm volatile("nanosleep.u32 0x1d5;");
+#endif
     return r11;
 }
 

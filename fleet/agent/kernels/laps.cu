@@ -1,7 +1,9 @@
 // One block on each SM runs laps and adds one to a shared counter after each. The counter is then a clock
 // made of everyone's progress: a slower SM sees more tickets go by during the same number of its own laps.
 
-enum { TICKETS, SM, CYCLES, NANOSECONDS, FIELDS };
+#include "matrix.cuh"
+
+enum { TICKETS, SM, CYCLES, NANOSECONDS, BEGAN, FIELDS };
 
 // An atomic that changes nothing. Unlike an add, the compiler does not merge it across the warp, which
 // would stall the thread until the answer came.
@@ -40,21 +42,11 @@ __device__ __forceinline__ void time_laps(Lap lap, int before, int laps, int aft
     out[TICKETS] = last - first;
     out[CYCLES] = last_cycle - first_cycle;
     out[NANOSECONDS] = ended - began;
+    out[BEGAN] = began;
 }
 
 __device__ __forceinline__ void step(float& x) {
     asm volatile("fma.rn.f32 %0, %0, %1, %2;" : "+f"(x) : "f"(1.0000001f), "f"(1e-6f));
-}
-
-// Ordinary matrix arithmetic, on operands that keep the bits switching.
-__device__ __forceinline__ void multiply(float* sum, const unsigned* a, const unsigned* b) {
-#if __CUDA_ARCH__ >= 800
-    asm volatile("mma.sync.aligned.m16n8k16.row.col.f32.f16.f16.f32 {%0,%1,%2,%3}, {%4,%5,%6,%7}, {%8,%9}, {%0,%1,%2,%3};"
-                 : "+f"(sum[0]), "+f"(sum[1]), "+f"(sum[2]), "+f"(sum[3])
-                 : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b[0]), "r"(b[1]));
-#else
-    for (int i = 0; i < 4; i++) sum[i] = fmaf(__uint_as_float(a[i]), __uint_as_float(b[0]), -sum[i]);
-#endif
 }
 
 // A burst of matrix work on every SM at once pulls the supply voltage down, and each GPC's oscillator slows
@@ -79,18 +71,9 @@ extern "C" __global__ void sag(unsigned* counters, int launch, int before, int l
 #pragma unroll 1
         for (int i = 0; i < 300; i++) lap();
     } else if (threadIdx.x / 32 % 4) {
-        unsigned halves[16], bits = threadIdx.x * 2654435761u + 12345;
-        for (int i = 0; i < 16; i++) {
-            bits = bits * 1664525u + 1013904223u, bits ^= bits >> 13;
-            halves[i] = bits & 0x8fff8fffu | 0x30003000u;
-        }
-        float sums[4][4] = {};
-        while (!__any_sync(~0u, done)) {
-#pragma unroll
-            for (int i = 0; i < 16; i++)
-                multiply(sums[i % 4], halves + (i + i / 4) % 4 * 4, halves + (3 * i + 5) % 8 * 2);
-        }
-        for (int i = 0; i < 16; i++) x += sums[i / 4][i % 4];
+        MatrixWork work;
+        while (!__any_sync(~0u, done)) work.round();
+        x = work.added_to(x);
     }
     // Never so in practice, but the compiler must keep the work.
     if (x == 3.0f) *sink = x;

@@ -31,13 +31,14 @@ extern "C" __global__ void tally(const int* tickets, const int* sms, int* seen, 
     size_t i = (size_t)blockIdx.x * blockDim.x + threadIdx.x;
     if (i >= (size_t)blocks * launches) return;
     int block = i % blocks, ticket = tickets[i] - 1, sm = sms[i];
-    if (ticket < 0 || ticket >= blocks || atomicExch(seen + (i - block) + ticket, 1)) {
+    if (ticket < 0 || ticket >= blocks || sm >= sm_ids || atomicExch(seen + (i - block) + ticket, 1)) {
         atomicAdd(totals, 1ull);
         return;
     }
     atomicAdd(totals + 1 + block, (unsigned long long)ticket);
-    if (sm < sm_ids) {
-        atomicAdd(totals + 1 + blocks + sm, (unsigned long long)ticket);
-        atomicAdd(totals + 1 + blocks + sm_ids + sm, 1ull);
-    }
+    atomicAdd(totals + 1 + blocks + sm, (unsigned long long)ticket);
+    atomicAdd(totals + 1 + blocks + sm_ids + sm, 1ull);
 }
+
+// SM ids need not be contiguous, so their bound may exceed the number of SMs.
+extern "C" __global__ void sm_id_bound(unsigned* bound) { asm("mov.u32 %0, %%nsmid;" : "=r"(*bound)); }

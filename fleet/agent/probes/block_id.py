@@ -46,9 +46,10 @@ def measure(options: dict, gpu: Gpu) -> list[dict]:
 
 def observe(launch: dict) -> dict:
     trial, blocks = launch["trial"], launch["blocks"]
+    cubin = patched(_cubin(), trial) if trial in ENCODINGS else _cubin()
     seen, counter = cupy.zeros(3 * blocks, "uint32"), cupy.zeros(1, "uint32")
     module = cupy.cuda.Module()
-    module.load(patched(_cubin(), trial) if trial in ENCODINGS else _cubin())
+    module.load(cubin)
     kernel = module.get_function("observe_after_load" if launch["shared_load"] else "observe_plain")
     kernel((blocks,), (1,), (seen, counter, np.uint32(R11), np.int32(trial == "control")))
     before, after, r11 = seen.get().reshape(blocks, 3).T.tolist()
@@ -63,9 +64,15 @@ def observe(launch: dict) -> dict:
 
 @functools.cache
 def _cubin() -> bytes:
-    return cupy.cuda.compiler.compile_using_nvrtc(sources.read("kernels/block_id.cu"), cache_in_memory=True)[
-        0
-    ]
+    try:
+        source = sources.read("kernels/block_id.cu")
+        return cupy.cuda.compiler.compile_using_nvrtc(source, cache_in_memory=True)[0]
+    except Exception as error:
+        raise Failure(
+            "compile-failed",
+            f"CuPy could not compile a kernel: {type(error).__name__}: {error}",
+            "Run `fleet doctor` on this host: CuPy and its CUDA libraries must fit the driver.",
+        ) from None
 
 
 def _launches(trials: tuple[str, ...], blocks: int) -> list[dict]:

@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING
 import torch
 
 from .. import collisions
-from ..failure import Failure
 from ..limits import require
+from ..race import Race
 from ..tensors import Run, deterministic_mode, repeat, timed
 from ..transformer import WIDTH, Transformer
 
@@ -68,26 +68,18 @@ def _seconds_per_repeat(run: Run, repeats: int) -> dict[bool, float]:
 
 
 def _active(launches: int, gpu: Gpu) -> list[dict]:
-    try:
-        from .. import race
-    except ImportError as error:
-        raise Failure(
-            "no-cupy",
-            f"The active probe needs CuPy beside PyTorch: {str(error).strip()}",
-            "Run `fleet setup` for this host, or leave that part out with --option defence.launches=0.",
-        ) from None
-    settings = race.Race(launches=launches)
+    settings = Race(launches=launches)
     protocol = f"published-{settings.blocks}x{settings.threads}-fma{settings.burn}-n{launches}"
     rows = []
     for on in MODES:
         with deterministic_mode(on):
-            ranks = race.run(settings, gpu.sm_count)
+            ranks = settings.measure(gpu.sm_count)
         about = {
             "workload": "active",
             "protocol": protocol,
             "deterministic": on,
             "gpu_seconds": ranks.gpu_seconds,
         }
-        for channel, values in (("p2", ranks.by_sm), ("p3", ranks.by_block)):
-            rows.append({**about, "channel": channel, "values": values.round(6).tolist()})
+        for channel, values in ranks.channels.items():
+            rows.append({**about, "channel": channel, "values": [round(value, 6) for value in values]})
     return rows

@@ -8,13 +8,13 @@ import zlib
 from typing import TYPE_CHECKING
 
 from ..limits import require
-from ..race import Race, run
+from ..race import Race
 
 if TYPE_CHECKING:
     from ..replicate import Gpu
 
 TABLE = "forgery"
-NEEDS = "cupy"
+NEEDS = "driver"
 OPTIONS = {"launches": 1500, "wide_settings": 64, "wide_launches": 200}
 TIMEOUT = 600
 
@@ -74,7 +74,7 @@ def _work(race: Race) -> int:
 
 
 def _measured(sweep: str, race: Race, sm_count: int) -> dict:
-    ranks = run(race, sm_count)
+    ranks = race.measure(sm_count)
     return {
         "protocol": f"forgery-{race.blocks}x{race.threads}-fma{race.burn}-delay{race.delay}"
         f"-shared{race.shared_bytes}-counter{race.counter_offset}-n{race.launches}",
@@ -87,5 +87,5 @@ def _measured(sweep: str, race: Race, sm_count: int) -> dict:
         "counter_offset": race.counter_offset,
         "launches": race.launches,
         "gpu_seconds": ranks.gpu_seconds,
-        "values": ranks.by_sm.tolist(),
+        "values": ranks.channels["p2"],
     }

@@ -5,15 +5,11 @@ from __future__ import annotations
 import time
 from typing import Any
 
-import cupy
-import numpy as np
-
-from .. import protocols
-from ..launching import kernel, synchronise
+from .. import cuda, fingerprint
 from ..limits import require, too_hot
 
 TABLE = "fingerprints"
-NEEDS = "cupy"
+NEEDS = "driver"
 OPTIONS = {
     "protocol": "tuned",
     "epochs": 1,
@@ -29,30 +25,30 @@ _SAMPLE_SECONDS = 0.1
 
 
 def measure(options: dict, gpu: Any) -> list[dict]:
-    require(options, epochs=(1, protocols.MOST_EPOCHS), load_seconds=(0, 86400), max_temperature_c=(0, 95))
-    cold = protocols.measure(gpu, options["protocol"], options["epochs"])
+    require(options, epochs=(1, fingerprint.MOST_EPOCHS), load_seconds=(0, 86400), max_temperature_c=(0, 95))
+    cold = fingerprint.measure(gpu, options["protocol"], options["epochs"])
     load = _load(gpu, options["load_seconds"], options["max_temperature_c"])
-    hot = protocols.measure(gpu, options["protocol"], options["epochs"])
+    hot = fingerprint.measure(gpu, options["protocol"], options["epochs"])
     return cold + [{**row, **load, "condition": "stressed"} for row in hot]
 
 
 def _load(gpu: Any, seconds: float, limit: float) -> dict:
-    burn = kernel("load.cu", "load")
-    data = cupy.zeros(4 * _VECTORS, "float32")
+    burn = cuda.Kernel("load", "load")
+    data = cuda.zeros(4 * _VECTORS, "f")
     samples = [gpu.telemetry()]
     began = time.monotonic()
     while not too_hot(samples[-1], limit) and time.monotonic() - began < seconds:
         next_sample = time.monotonic() + _SAMPLE_SECONDS
         while time.monotonic() < next_sample:
-            synchronise()
+            cuda.synchronise()
             for _ in range(32):
-                burn((gpu.sm_count * 8,), (256,), (data, np.int32(_VECTORS)))
+                burn(gpu.sm_count * 8, 256, data, _VECTORS)
         samples.append(gpu.telemetry())
-    synchronise()
+    cuda.synchronise()
 
     def steady(name: str) -> float | None:
         readings = [sample[name] for sample in samples[len(samples) // 2 :] if sample[name] is not None]
-        return float(np.mean(readings)) if readings else None
+        return sum(readings) / len(readings) if readings else None
 
     return {
         "load_seconds": time.monotonic() - began,

@@ -7,7 +7,6 @@ import time
 from pathlib import Path
 from types import SimpleNamespace
 
-import machine
 import numpy as np
 
 sys.path.remove(str(Path(__file__).parent))
@@ -27,7 +26,7 @@ class Module:
         return lambda grid, block, arguments: self.observe(name, grid[0], *arguments)
 
     def observe(self, name, blocks, seen, counter, r11, control):
-        gpu = machine.visible()[0]
+        gpu = cupy.machine["gpus"][0]
         folder = Path(os.environ["FAKE_GPUS"]).parent
         patched = self.instruction != NANOSLEEP
         with (folder / "launches").open("a") as log:
