@@ -24,14 +24,13 @@ FULL_LOAD = 0.95
 
 @dataclass(frozen=True)
 class Recording:
-    """One GPU's part in a round. Times are seconds: `spans` on its own timer, the rest on the controller's."""
+    """One GPU's part in a round, in seconds: `spans` by its timer, the bounds by the controller's clock."""
 
     # The begin and end of each stretch that it ran unbroken.
     spans: np.ndarray
     slots: int
     not_before: float
     not_after: float
-    late_seconds: float
     # Why other work might run beside it without taking turns.
     room: str | None
 
@@ -45,7 +44,7 @@ class Recording:
         if not (in_order and began > 0 and times[-1] <= 1.01 * (arrived - began)):
             raise ValueError("its timer ran backwards, or faster than the controller's")
         spans = np.minimum(times, slots * SLOT_SECONDS).reshape(-1, 2)
-        return cls(spans, slots, began, arrived, row["late_seconds"] or 0, _room(row))
+        return cls(spans, slots, began, arrived, _room(row))
 
     @cached_property
     def ran_seconds(self) -> float:

@@ -1,28 +1,17 @@
 """What one round shows of each of its pairs."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 from datetime import datetime
-from typing import Literal
 
 from fleet.dies.proofs import decoding
 from fleet.dies.proofs.decoding import Recording
 from fleet.dies.proofs.rounds import PROBE, SLOT_SECONDS, Round
-from fleet.dies.proofs.terms import Gpu, Pair
+from fleet.dies.proofs.terms import Finding, Gpu, Pair
 from fleet.records import Row
 from fleet.store.dataset import Dataset
 
 # A listener that lost more of its window than this was not alone on its die.
 QUIET_LOSS = 0.05
-
-
-@dataclass(frozen=True)
-class Finding:
-    """An unsettled pair has had a "setback" that longer times may mend, is "untried" because both of it
-    listened, or is "hopeless" because another round would show the same."""
-
-    kind: Literal["duplicate", "distinct", "setback", "untried", "hopeless"]
-    reason: str
 
 
 def read_round(

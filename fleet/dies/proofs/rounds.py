@@ -1,7 +1,7 @@
 """Plans a round: who sends which pattern, who listens, and when."""
 
 import random
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
@@ -47,7 +47,7 @@ class Round:
         return Plan(Job(PROBE, (step,)), tuple(hosts[name] for name in parts))
 
 
-def next_round(pairs: Sequence[Pair], setbacks: int, chance: random.Random) -> Round:
+def next_round(pairs: Sequence[Pair], setbacks: int, sent: Counter[Gpu], chance: random.Random) -> Round:
     """As many of the pairs as one round holds. Each setback that they have had doubles its times."""
     hosts: set[str] = set()
     taken = []
@@ -61,21 +61,24 @@ def next_round(pairs: Sequence[Pair], setbacks: int, chance: random.Random) -> R
     slots = (FEWEST_SLOTS + len(hosts) // 2) * stretch
     return Round(
         taken,
-        {gpu: f"{chance.getrandbits(slots):0{slots}b}" for gpu in _senders(taken)},
+        {gpu: f"{chance.getrandbits(slots):0{slots}b}" for gpu in _senders(taken, sent)},
         slots,
         (LEAD_SECONDS + LEAD_SECONDS_A_HOST * len(hosts)) * stretch,
         SET_UP_SECONDS * stretch,
     )
 
 
-def _senders(pairs: Sequence[Pair]) -> list[Gpu]:
-    """Those in most pairs, but never both of a pair: silence can clear any pair that has a listener."""
+def _senders(pairs: Sequence[Pair], sent: Counter[Gpu]) -> list[Gpu]:
+    """Never both of a pair, since silence can clear any pair that has a listener.
+
+    Those who have sent least go first, so that a busy GPU's idle partner gets to listen.
+    """
     partners = defaultdict(set)
     for first, second in pairs:
         partners[first].add(second)
         partners[second].add(first)
     senders, listeners = [], set()
-    for gpu in sorted(partners, key=lambda gpu: -len(partners[gpu])):
+    for gpu in sorted(partners, key=lambda gpu: (sent[gpu], -len(partners[gpu]))):
         if gpu not in listeners:
             senders.append(gpu)
             listeners |= partners[gpu]

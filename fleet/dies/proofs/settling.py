@@ -1,14 +1,14 @@
 """Plays rounds until every pair is settled, or nothing more can be learnt."""
 
 import random
-from collections import Counter
-from collections.abc import Callable, Sequence
-from dataclasses import replace
+from collections import Counter, defaultdict
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Protocol
 
 from fleet.dies.proofs.rounds import next_round
-from fleet.dies.proofs.terms import Gpu, Pair, Settlement
+from fleet.dies.proofs.terms import Finding, Gpu, Pair, Settlement
 from fleet.records import Host, Plan
 
 if TYPE_CHECKING:
@@ -23,6 +23,44 @@ class Ran(Protocol):
     def run_id(self) -> str: ...
 
 
+@dataclass
+class _Case:
+    settlement: Settlement
+    rounds: int = 0
+    setbacks: int = 0
+    is_open: bool = True
+
+    def enter(self, finding: Finding, run_id: str) -> None:
+        self.rounds += 1
+        self.setbacks += finding.kind == "setback"
+        self.settlement = replace(self.settlement, reason=finding.reason, run_id=run_id)
+        if finding.kind in ("duplicate", "distinct"):
+            self.settlement = replace(self.settlement, outcome=finding.kind)
+        spent = self.rounds >= MOST_ROUNDS_A_PAIR or self.setbacks >= MOST_SETBACKS
+        self.is_open = finding.kind in ("setback", "untried") and not spent
+
+
+class _Dies:
+    """The names that have been proved to be one die. The least of them stands for it."""
+
+    def __init__(self) -> None:
+        self._same_as: dict[Gpu, Gpu] = {}
+
+    def join(self, pair: Pair) -> None:
+        kept, other = sorted(map(self._name, pair))
+        if kept != other:
+            self._same_as[other] = kept
+
+    def behind(self, case: _Case) -> Pair:
+        first, second = sorted(map(self._name, (case.settlement.first, case.settlement.second)))
+        return first, second
+
+    def _name(self, gpu: Gpu) -> Gpu:
+        while gpu in self._same_as:
+            gpu = self._same_as[gpu]
+        return gpu
+
+
 def settle(
     pairs: Sequence[Pair],
     hosts: Sequence[Host],
@@ -34,31 +72,28 @@ def settle(
     from fleet.dies.proofs.findings import read_round
 
     live = {host.name: host for host in hosts if not host.replay}
-    known = {pair: Settlement(*pair, "unsettled", _obstacle(pair, live)) for pair in map(_ordered, pairs)}
-    waiting = [pair for pair, settlement in known.items() if not settlement.reason]
-    rounds: Counter[Pair] = Counter()
-    setbacks: Counter[Pair] = Counter()
+    cases = {pair: _Case(Settlement(*pair, "unsettled", _obstacle(pair, live))) for pair in pairs}
+    waiting = [case for case in cases.values() if not case.settlement.reason]
+    dies = _Dies()
+    sent: Counter[Gpu] = Counter()
     while waiting:
-        most = max(setbacks[pair] for pair in waiting)
-        played, since = next_round(waiting, most, chance or random.SystemRandom()), datetime.now(UTC)
+        # One name plays for a die that is known under several, or they would disturb each other.
+        players = defaultdict(list)
+        for case in waiting:
+            players[dies.behind(case)].append(case)
+        setbacks = max(case.setbacks for case in waiting)
+        played = next_round(list(players), setbacks, sent, chance or random.SystemRandom())
+        sent.update(played.patterns.keys())
+        since = datetime.now(UTC)
         run_id = run(played.plan(live)).run_id
-        closed = set()
         for pair, finding in read_round(played, dataset, run_id, since):
-            rounds[pair] += 1
-            setbacks[pair] += finding.kind == "setback"
-            known[pair] = replace(known[pair], reason=finding.reason, run_id=run_id)
-            if finding.kind in ("duplicate", "distinct"):
-                known[pair] = replace(known[pair], outcome=finding.kind)
-            spent = rounds[pair] == MOST_ROUNDS_A_PAIR or setbacks[pair] == MOST_SETBACKS
-            if spent or finding.kind == "hopeless":
-                closed.add(pair)
-        _join_names_of_one_die(known, run_id)
-        waiting = [pair for pair in waiting if known[pair].outcome == "unsettled" and pair not in closed]
-    return [replace(known[_ordered(pair)], first=pair[0], second=pair[1]) for pair in pairs]
-
-
-def _ordered(pair: Pair) -> Pair:
-    return min(pair), max(pair)
+            for case in players[pair]:
+                case.enter(finding, run_id)
+            if finding.kind == "duplicate":
+                dies.join(pair)
+        _infer(cases.values(), dies, run_id)
+        waiting = [case for case in waiting if case.is_open]
+    return [cases[pair].settlement for pair in pairs]
 
 
 def _obstacle(pair: Pair, live: dict[str, Host]) -> str:
@@ -68,14 +103,13 @@ def _obstacle(pair: Pair, live: dict[str, Host]) -> str:
     return f"{absent[0]} cannot be measured live in this check." if absent else ""
 
 
-def _join_names_of_one_die(known: dict[Pair, Settlement], run_id: str) -> None:
-    """Two listeners that heard the same sender are one die too."""
-    names: dict[Gpu, set[Gpu]] = {}
-    for pair, settlement in known.items():
-        if settlement.outcome == "duplicate":
-            die = set().union(*(names.get(gpu, {gpu}) for gpu in pair))
-            names.update(dict.fromkeys(die, die))
-    for (first, second), settlement in known.items():
-        if settlement.outcome == "unsettled" and second in names.get(first, ()):
-            reason = "Each was proved to be the same die as a third GPU."
-            known[first, second] = Settlement(first, second, "duplicate", reason, run_id)
+def _infer(cases: Collection[_Case], dies: _Dies, run_id: str) -> None:
+    """What holds for one name of a die holds for its others."""
+    distinct = {dies.behind(case) for case in cases if case.settlement.outcome == "distinct"}
+    for case in cases:
+        if case.rounds and case.settlement.outcome == "unsettled":
+            first, second = dies.behind(case)
+            if first == second:
+                case.enter(Finding("duplicate", "Both were proved to be one die with a third GPU."), run_id)
+            elif (first, second) in distinct:
+                case.enter(Finding("distinct", "The two dies ran at once, under other names."), run_id)

@@ -17,3 +17,12 @@ class Settlement:
     outcome: Literal["duplicate", "distinct", "unsettled"]
     reason: str
     run_id: str | None = None
+
+
+@dataclass(frozen=True)
+class Finding:
+    """An unsettled pair has had a "setback" that longer times may mend, is "untried" because both of it
+    listened, or is "hopeless" because another round would show the same."""
+
+    kind: Literal["duplicate", "distinct", "setback", "untried", "hopeless"]
+    reason: str
