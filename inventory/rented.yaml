@@ -11,8 +11,8 @@ hosts:
     groups: [a40]
     python: /opt/conda/bin/python         # default: the first Python found that has CuPy
     reboot:
-      local: ./restart-pod.sh abc123      # runs on this machine
-      resolve: ./pod-address.sh abc123    # prints the pod's new host:port
-      accept_new_key: true                # this provider makes a new host key at each restart
+      local: inventory/providers/runpod restart abc123    # runs on this machine
+      resolve: inventory/providers/runpod address abc123  # prints the new user@host:port
+      accept_new_key: true                                # a restart makes a new host key
   # Only an address. With no `reboot`, this pod is never restarted.
   pod-b: 203.0.113.7:22105

@@ -6,14 +6,13 @@ from operator import itemgetter
 from pathlib import Path
 from typing import Any
 
-from pydantic_core import from_json
-
 from fleet.agent import facts
 from fleet.analysis.configuration import Difference, differences, stored_fields
 from fleet.analysis.envelopes import checked_fields
 from fleet.errors import InputError
 from fleet.locations import DEFAULT_DATASET
-from fleet.planning.values import quoted, read_file, suggest
+from fleet.planning.reading import parse_json, read_text
+from fleet.planning.values import quoted, suggest
 from fleet.records import Row
 from fleet.store.dataset import Dataset
 
@@ -128,7 +127,9 @@ def _stored(row: Row) -> _Configuration:
 
 def _envelope(path: Path) -> _Configuration:
     try:
-        document = from_json(read_file(path))
+        if "\N{REPLACEMENT CHARACTER}" in (text := read_text(path)):
+            raise ValueError("it is not UTF-8")
+        document = parse_json(text, str(path))
         given = document.get("hardware_fingerprint", document) if isinstance(document, dict) else document
         fields = checked_fields(given)
     except ValueError as error:

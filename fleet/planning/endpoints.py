@@ -25,7 +25,7 @@ def split_endpoint(value: Value) -> Settings:
 
 
 def read_address(value: Value) -> str:
-    text = value.content if isinstance(value.content, str) else ""
+    text = value.raw()
     if not (re.fullmatch(r"\w[\w.+-]{0,254}", text) or is_ipv6(text)):
         raise value.expected(
             "a host name or IP address",
@@ -57,7 +57,13 @@ def read_jump(value: Value) -> str:
     return ",".join(hops)
 
 
+def is_ip_address(text: str) -> bool:
+    return bool(re.fullmatch(r"(.*@)?[\d\[\],-]+(\.[\d\[\],-]+){3}(:\d+)?", text)) or is_ipv6(text)
+
+
 def is_ipv6(text: str) -> bool:
+    if ":" not in text:
+        return False
     try:
         ipaddress.IPv6Address(text)
     except ValueError:

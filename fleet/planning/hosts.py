@@ -4,26 +4,32 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from fleet.errors import InputError
-from fleet.planning.formats import read_any_format
-from fleet.planning.limit import apply_limit
-from fleet.planning.settings import distinct
+from fleet.planning.reading import named
+from fleet.planning.settings import Listed, distinct
 from fleet.planning.targets import read_targets
 from fleet.planning.values import Value
 from fleet.records import Host
 
 
 def select_hosts(targets: Sequence[str], inventory: Path | None, limit: str | None) -> tuple[Host, ...]:
-    """With neither targets nor an inventory, this machine."""
+    """With neither targets nor an inventory, this machine. The inventory `-` is standard input."""
     if isinstance(targets, str):
         targets = [targets]
-    listed = distinct(read_any_format(Path(inventory))) if inventory is not None else []
-    if inventory is not None and not listed:
-        raise InputError("no-hosts", f"{inventory} lists no hosts.")
+    listed: list[Listed] = []
+    tree = None
+    if inventory is not None:
+        from fleet.planning.formats import read_any_format
+
+        found, tree = read_any_format(Path(inventory))
+        if not (listed := distinct(found)):
+            raise InputError("no-hosts", f"There are no hosts in {named(Path(inventory))}.")
     arguments = [Value(text, f"Host argument {number}") for number, text in enumerate(targets, 1)]
     listed = distinct([*listed, *read_targets(arguments)])
     hosts = tuple(entry.host for entry in listed) or (Host("local", via="local"),)
     if limit is not None:
-        hosts = apply_limit(hosts, limit)
+        from fleet.planning.limit import apply_limit
+
+        hosts = apply_limit(hosts, limit, tree)
     problems = {entry.host.name: entry.problem for entry in listed if entry.problem}
     for host in hosts:
         if host.name in problems:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from fleet.planning.endpoints import Settings, split_endpoint
-from fleet.planning.ranges import expand, expand_beside
+from fleet.planning.ranges import expand, expand_beside, expand_list
 from fleet.planning.settings import (
     READERS,
     Listed,
@@ -33,8 +33,9 @@ def read_inventory(document: Value) -> Iterator[Listed]:
         yield from read_targets(sections["hosts"].items(), everyone)
         return
     for pattern, body in sections["hosts"].entries().items():
+        written = Value(pattern, body.where)
         own = {"address": body} if isinstance(body.content, str) else body.entries(READERS)
-        names = expand(Value(pattern, body.where))
+        names = expand_list(written) if "[" in pattern else expand(written)
         paired = {
             key: expand_beside(names, own[key])
             for key in ("address", "port")

@@ -10,8 +10,9 @@ from fleet.locations import SHIPPED
 from fleet.planning.durations import read_duration
 from fleet.planning.probe_options import override_options, read_option
 from fleet.planning.ranges import MAX_HOSTS
+from fleet.planning.reading import read_text
 from fleet.planning.settings import read_name
-from fleet.planning.values import Value, quoted, read_file, suggest
+from fleet.planning.values import Value, quoted, suggest
 from fleet.planning.yaml_file import parse_yaml
 from fleet.records import Job, Probe, ProbeStep, RebootStep
 
@@ -58,7 +59,7 @@ def _find_job(name: Value, folder: Path) -> Path:
 
 
 def _read_job_file(path: Path) -> dict[str, Value]:
-    document = parse_yaml(read_file(path), path)
+    document = parse_yaml(read_text(path), path)
     entries = document.entries(("name", "description", "steps"))
     if "steps" not in entries or not entries["steps"].items():
         raise document.error("bad-value", "this job has no steps.", "Add `steps: [{probe: active}]`.")

@@ -4,31 +4,53 @@ import itertools
 import math
 import re
 
-from fleet.planning.values import Value, quoted
+from fleet.planning.values import MAX_LINE, Value, quoted
 
 MAX_HOSTS = 100_000
-_SPAN = r"(?:\d+(?:[-:]\d+(?::\d+)?)?|:\d+|[a-z][-:][a-z](?::\d+)?|[A-Z][-:][A-Z](?::\d+)?)"
+_SPAN = r"(?:N(?:[-:]N(?::N)?)?|:N|[a-z][-:][a-z](?::N)?|[A-Z][-:][A-Z](?::N)?)".replace("N", r"\d{1,32}")
 RANGE = re.compile(rf"\[({_SPAN}(?:, ?{_SPAN})*)\]", re.ASCII)
-_LONGEST_PATTERN = 1024
+# With room for a user and a port beside a name.
+_LONGEST_NAME = 1024
 
 
 def expand(pattern: Value) -> list[str]:
     """Every name that the pattern stands for. Brackets that hold no range are ordinary text."""
-    if len(pattern.text()) > _LONGEST_PATTERN:
-        raise pattern.expected(f"at most {_LONGEST_PATTERN} characters")
+    if len(pattern.text()) > MAX_LINE:
+        raise pattern.error("too-large", f"longer than {MAX_LINE:,} characters.")
+    if "[" not in pattern.raw():
+        return [pattern.text()]
     pieces = RANGE.split(pattern.text())
     choices: list[list[str]] = []
+    longest = 0
     for index, piece in enumerate(pieces):
         choices.append([] if index % 2 else [piece])
         for span in piece.split(",") if index % 2 else []:
             choices[-1] += _span(span.strip(), pattern)
             check_count(math.prod(map(len, choices)), pattern)
+        longest += max(map(len, choices[-1]))
+        if longest > _LONGEST_NAME:
+            raise pattern.expected("a name of at most 255 characters")
     return ["".join(parts) for parts in itertools.product(*choices)]
+
+
+def split_outside_brackets(text: str, separators: str) -> list[str]:
+    """`separators` is the inside of a character class. Empty pieces are left out."""
+    pieces = re.findall(rf"(?:\[[^\[\]]*+\]|[^{separators}])++", text)
+    return [piece.strip() for piece in pieces if piece.strip()]
+
+
+def expand_list(patterns: Value) -> list[str]:
+    """A node list, such as `a100-[001-002,004],h200-01`."""
+    names: list[str] = []
+    for pattern in split_outside_brackets(patterns.text(), ","):
+        names += expand(Value(pattern, patterns.where))
+        check_count(len(names), patterns)
+    return names
 
 
 def expand_beside(names: list[str], pattern: Value) -> list[Value]:
     """One value for each name: the same for all, or a range of the same length, paired in order."""
-    texts = expand(pattern)
+    texts = expand_list(pattern) if len(names) > 1 else expand(pattern)
     if len(texts) not in (1, len(names)):
         message = f"{quoted(pattern.text())} gives {len(texts)} values for {len(names)} name(s)."
         raise pattern.error("bad-range", message, "Use ranges of the same length.")

@@ -1,6 +1,7 @@
 """A host's settings, from whichever format, checked and made into a Host."""
 
 import os.path
+import re
 import unicodedata
 from collections.abc import Callable, Iterable
 from pathlib import Path
@@ -9,6 +10,7 @@ from typing import Any, NamedTuple
 from fleet.errors import InputError
 from fleet.planning.endpoints import Settings, read_address, read_jump, read_port, read_user
 from fleet.planning.ranges import check_count
+from fleet.planning.ssh_command import split_words
 from fleet.planning.values import Value, quoted
 from fleet.records import Host, Restart
 
@@ -18,14 +20,14 @@ class Listed(NamedTuple):
 
     host: Host
     place: Value
-    # Ansible lists all kinds of machines: one that fleet cannot use matters only if it is chosen.
+    # Ansible and providers list machines that fleet cannot use, which matters only if one is chosen.
     problem: InputError | None = None
 
 
 def read_name(value: Value) -> str:
     """Any text will do. Accents are composed, so that one name has one spelling."""
     name = unicodedata.normalize("NFC", value.text())
-    if len(name) > 255 or any(unicodedata.category(char) == "Cs" for char in name):
+    if len(name) > 255 or re.search("[\ud800-\udfff]", name):
         raise value.expected("a UTF-8 name of at most 255 characters")
     return name
 
@@ -63,13 +65,34 @@ def _read_restart(value: Value) -> Restart:
     )
 
 
+def _read_words(value: Value) -> tuple[str, ...]:
+    """A list of words, or one text to split as a shell would. No shell ever sees them."""
+    if isinstance(value.content, str):
+        return tuple(split_words(Value(value.text(), value.where)))
+    for word in value.items():
+        if not isinstance(word.content, str):
+            raise word.expected("a word", 'Quote a word such as "{host}".')
+    return tuple(word.raw() and word.text() for word in value.items())
+
+
+def _read_label(value: Value) -> str:
+    if not re.fullmatch(r"\w[\w.-]{0,254}", value.text()):
+        raise value.expected("a name of letters, digits, dots and dashes")
+    return value.text()
+
+
 READERS: dict[str, Callable[[Value], Any]] = {
-    "via": lambda value: value.choice(("ssh", "local", "ray")),
+    "via": lambda value: value.choice(("ssh", "local", "ray", "command", "kubectl", "docker", "slurm")),
     "address": read_address,
     "port": read_port,
     "user": read_user,
     "identity_file": _read_key_file,
     "jump": read_jump,
+    "command": _read_words,
+    "options": _read_words,
+    "namespace": _read_label,
+    "container": _read_label,
+    "from": read_name,
     "groups": read_groups,
     "python": _read_path,
     "work_dir": _read_path,
@@ -81,14 +104,33 @@ READERS: dict[str, Callable[[Value], Any]] = {
 
 def read_settings(settings: Settings) -> dict[str, Any]:
     """Fields of Host. An empty value means "not set"."""
-    return {key: READERS[key](value) for key, value in settings.items() if value.content is not None}
+    fields = {key: READERS[key](value) for key, value in settings.items() if value.content is not None}
+    if "from" in fields:
+        fields["from_node"] = fields.pop("from")
+    return fields
 
 
 def make_host(name: Value, settings: Settings) -> Listed:
     host = Host(read_name(name), **read_settings(settings))
-    if host.via == "ssh" and host.address is None:
+    _check_route(host, name, settings)
+    takes_address = host.via not in ("local", "ray", "command") or "{host}" in "".join(host.command)
+    if takes_address and host.address is None:
         read_address(Value(host.name, name.where))
     return Listed(host, name)
+
+
+def _check_route(host: Host, name: Value, settings: Settings) -> None:
+    if host.via == "command" and not host.command:
+        hint = 'Write, for example, command: [kubectl, exec, -i, "{host}", --].'
+        raise name.error("bad-value", f"{quoted(host.name)} has `via: command`, but no `command`.", hint)
+    if host.via == "ray" and host.from_node:
+        raise settings["from"].error(
+            "bad-value", "`from` cannot go with `via: ray`.", "Name the node in `address`."
+        )
+    # Without `via`, a pod's name would be dialled as an SSH host.
+    for key, via in (("command", "command"), ("namespace", "kubectl"), ("container", "kubectl")):
+        if getattr(host, key) and "via" not in settings:
+            raise settings[key].error("bad-value", f"`{key}` needs `via: {via}`.", "Add it, or `via: ssh`.")
 
 
 def refuse_blanket_ownership(owned: Value | None) -> None:

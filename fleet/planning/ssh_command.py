@@ -6,9 +6,8 @@ import re
 import shlex
 
 from fleet.planning.endpoints import Settings, split_endpoint
-from fleet.planning.values import Value, quoted
+from fleet.planning.values import MAX_LINE, Value
 
-MAX_LINE = 65_536
 _COMMENT = re.compile(r"\s*#")
 _OPTIONS = "46AaCfGgKkMNnqsTtVvXxYyB:b:c:D:E:e:F:I:i:J:L:l:m:O:o:P:p:Q:R:S:W:w:"
 _FLAGS = {"-p": "port", "-l": "user", "-i": "identity_file", "-J": "jump"}
@@ -19,13 +18,32 @@ _KEYWORDS = {
     "proxyjump": "jump",
     "hostname": "hostname",
 }
+# These say how to get in, and go to ssh. The others tune a session, or weaken the check of host keys.
+_PASSED_ON = {
+    "addressfamily",
+    "bindaddress",
+    "bindinterface",
+    "certificatefile",
+    "ciphers",
+    "gssapiauthentication",
+    "hostkeyalgorithms",
+    "hostkeyalias",
+    "identitiesonly",
+    "identityagent",
+    "kexalgorithms",
+    "macs",
+    "proxycommand",
+    "pubkeyacceptedalgorithms",
+}
 
 
 def split_words(line: Value) -> list[str]:
     """As a shell splits them: a # begins a comment only at the start of a word."""
-    text = line.text().replace("\N{NO-BREAK SPACE}", " ")
+    text = (line.raw().strip() or line.text()).replace("\N{NO-BREAK SPACE}", " ")
     if len(text) > MAX_LINE:
         raise line.error("too-large", f"longer than {MAX_LINE:,} characters.")
+    if not re.search(r"""["'\\#]""", text):
+        return text.split()
     stream, words = io.StringIO(text), []
     lexer = shlex.shlex(stream, posix=True)
     lexer.whitespace_split, lexer.commenters = True, ""
@@ -35,6 +53,32 @@ def split_words(line: Value) -> list[str]:
     except ValueError as error:
         raise line.error("bad-syntax", f"{str(error).lower()}.") from None
     return words
+
+
+def read_pasted_command(arguments: Value) -> Settings:
+    """A line copied from a web page must not start a program on the controller."""
+    settings = read_ssh_arguments(split_words(arguments), arguments)
+    if "address" not in settings:
+        raise arguments.error("bad-syntax", "this ssh command names no host.")
+    if "options" in settings and any(
+        word.raw().startswith("-oproxycommand=") for word in settings["options"].items()
+    ):
+        raise arguments.error(
+            "unsupported",
+            "fleet runs no ProxyCommand from a pasted ssh line.",
+            "Move it to this host's entry in your SSH configuration, or to `options` in a YAML inventory.",
+        )
+    return settings
+
+
+def merged(*layers: Settings) -> Settings:
+    """A later layer wins. Options add up, the winner's first: ssh keeps the first value that it gets."""
+    settings = {key: value for layer in layers for key, value in layer.items()}
+    if words := [
+        word for layer in reversed(layers) if "options" in layer for word in layer["options"].items()
+    ]:
+        settings["options"] = Value(words, words[0].where)
+    return settings
 
 
 def read_ssh_arguments(words: list[str], place: Value) -> Settings:
@@ -48,7 +92,7 @@ def read_ssh_arguments(words: list[str], place: Value) -> Settings:
     if any(word[:1] in ("\N{EN DASH}", "\N{EM DASH}") for word in words):
         raise place.error("bad-syntax", "an ssh option begins with a typographic dash.", "Type a plain -.")
     destination = split_endpoint(Value(rest[0], place.where)) if rest else {}
-    settings = _read_options(after, place) | destination | _read_options(before, place)
+    settings = merged(_read_options(after, place), destination, _read_options(before, place))
     if "hostname" in settings:
         settings["address"] = settings.pop("hostname")
     return settings
@@ -65,30 +109,29 @@ def _read_options(options: list[tuple[str, str]], place: Value) -> Settings:
         if flag == "-o":
             keyword, argument = [*re.split(r"\s*=\s*|\s+", argument.strip(), maxsplit=1), ""][:2]
             key = _KEYWORDS.get(keyword.lower())
-            if keyword.lower() == "proxycommand":
-                key, argument = "jump", _as_jump(Value(argument, place.where))
-            else:
-                argument = argument.strip('"')
+            if keyword.lower() == "proxycommand" and (jump := _as_jump(Value(argument, place.where))):
+                key, argument = "jump", jump
+            elif keyword.lower() in _PASSED_ON:
+                word = Value(f"-o{keyword.lower()}={argument}", place.where)
+                settings = merged({"options": Value([word], place.where)}, settings)
+            argument = argument.strip('"')
         if key:
             settings.setdefault(key, Value(argument, place.where))
     return settings
 
 
-def _as_jump(proxy: Value) -> str:
+def _as_jump(proxy: Value) -> str | None:
     """`ssh -W %h:%p bastion` is the older spelling of a jump host. Any other proxy is a program to run."""
     words = split_words(proxy)
     if len(words) == 1 and " " in words[0]:
         words = split_words(Value(words[0], proxy.where))
     if words == ["none"]:
         return "none"
-    if words[:1] == ["ssh"] and any(re.fullmatch(r"(-q?W)?\[?%h\]?:%p", word) for word in words):
-        hop = {key: value.text() for key, value in read_ssh_arguments(words[1:], proxy).items()}
+    is_plain = not any(word.startswith("-F") or "proxycommand" in word.lower() for word in words)
+    if is_plain and words[:1] == ["ssh"] and any(re.fullmatch(r"(-q?W)?\[?%h\]?:%p", word) for word in words):
+        hop = {key: value.raw() for key, value in read_ssh_arguments(words[1:], proxy).items()}
         if "address" in hop and hop.keys() <= {"address", "user", "port"}:
             address = f"[{hop['address']}]" if ":" in hop["address"] else hop["address"]
             user = f"{hop['user']}@" if "user" in hop else ""
             return user + address + (f":{hop['port']}" if "port" in hop else "")
-    raise proxy.error(
-        "unsupported",
-        f"a ProxyCommand that runs {quoted(''.join(words[:1]))} this way cannot be set in an inventory.",
-        "Move it to this host's entry in your SSH configuration, which fleet follows.",
-    )
+    return None

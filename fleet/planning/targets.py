@@ -1,26 +1,39 @@
-"""Hosts written one to a line or argument: `[name=][user@]host[:port]`, or `[name=]ssh ARGUMENTS`."""
+"""Hosts as one line or argument gives them: `[name=][user@]host[:port]`, a node list, or an ssh command."""
 
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
+from typing import NamedTuple
 
-from fleet.planning.endpoints import Settings, read_address, read_port, split_endpoint
-from fleet.planning.ranges import check_count, expand, expand_beside
+from fleet.planning.endpoints import Settings, is_ip_address, read_address, read_port, split_endpoint
+from fleet.planning.ranges import check_count, expand, expand_beside, split_outside_brackets
 from fleet.planning.settings import Listed, make_host
-from fleet.planning.ssh_command import read_ssh_arguments, split_words
-from fleet.planning.values import Value
+from fleet.planning.ssh_command import read_pasted_command
+from fleet.planning.values import Value, quoted
 
 SSH_LINE = re.compile(r"(?:([^=]+)=\s*)?(?:\$\s+)?ssh\s+(.*)", re.DOTALL)
+HEADINGS_HINT = "If these are columns, add a first line that names them, such as name,address,port,user."
+
+
+class Target(NamedTuple):
+    """With no `name`, a host is named after its address."""
+
+    name: str | None
+    settings: Settings
+    place: Value
 
 
 def read_targets(lines: Iterable[Value], defaults: Settings | None = None) -> list[Listed]:
+    return name_hosts((target for line in lines for target in read_line(line)), defaults)
+
+
+def name_hosts(targets: Iterable[Target], defaults: Settings | None = None) -> list[Listed]:
     listed: list[tuple[Listed, bool]] = []
-    for line in lines:
-        for name, settings in _read_line(line):
-            entry = make_host(Value(name or _default_name(settings), line.where), (defaults or {}) | settings)
-            listed.append((entry, not name and "user" in settings))
-        check_count(len(listed), line)
+    for name, settings, place in targets:
+        entry = make_host(Value(name or _default_name(settings), place.where), (defaults or {}) | settings)
+        listed.append((entry, not name and "user" in settings))
+        check_count(len(listed), place)
     # Behind a provider's proxy every pod has the same address and port, and only the user differs.
     uses = Counter(entry.host.name for entry, _ in listed)
     return [
@@ -31,23 +44,40 @@ def read_targets(lines: Iterable[Value], defaults: Settings | None = None) -> li
     ]
 
 
-def _read_line(line: Value) -> Iterator[tuple[str | None, Settings]]:
+def read_line(line: Value) -> Iterator[Target]:
     if command := SSH_LINE.fullmatch(line.text()):
-        settings = read_ssh_arguments(split_words(Value(command[2], line.where)), line)
-        if "address" not in settings:
-            raise line.error("bad-syntax", "this ssh command names no host.")
-        yield command[1], settings
+        yield Target(command[1], read_pasted_command(Value(command[2], line.where)), line)
         return
-    name, named, endpoint = re.split(r"\s#", line.text())[0].rpartition("=")
+    name, named, endpoint = without_comment(line.text()).rpartition("=")
     target = Value(endpoint.strip(), line.where)
-    if not endpoint.strip() or re.search(r"\s", endpoint.strip()):
+    endpoints = split_outside_brackets(endpoint, ",")
+    if not endpoints or any(" " in each.replace(", ", ",") for each in endpoints) or "=" in name[1:]:
         raise target.expected("[name=][user@]host[:port] or an ssh command", "Write one host to a line.")
     if named:
         names = expand(Value(name, line.where))
-        yield from zip(names, map(split_endpoint, expand_beside(names, target)), strict=True)
-    else:
-        for text in expand(target):
-            yield None, split_endpoint(Value(text, line.where))
+        for each, address in zip(names, expand_beside(names, target), strict=True):
+            yield Target(each, split_endpoint(address), line)
+        return
+    _refuse_columns(endpoints, line)
+    for pattern in endpoints:
+        for text in expand(Value(pattern, line.where)):
+            yield Target(None, split_endpoint(Value(text, line.where)), line)
+
+
+def without_comment(text: str) -> str:
+    return re.split(r"\s#", text, maxsplit=1)[0].strip()
+
+
+def _refuse_columns(endpoints: list[str], line: Value) -> None:
+    """`pod-a,203.0.113.7,22` is a row of a table, not three hosts."""
+    if len(endpoints) > 1 and (
+        any(map(str.isdigit, endpoints)) or len(set(map(is_ip_address, endpoints))) > 1
+    ):
+        raise line.error(
+            "ambiguous",
+            f"{quoted(endpoints[0])} and what follows it may be several hosts, or the columns of one.",
+            f"If they are hosts, give each its own line or argument. {HEADINGS_HINT}",
+        )
 
 
 def _default_name(settings: Settings) -> str:

@@ -8,12 +8,12 @@ import math
 import re
 from collections.abc import Collection
 from dataclasses import dataclass
-from difflib import get_close_matches
-from pathlib import Path
+from typing import Any
 
 from fleet.errors import InputError
 
-MAX_FILE_BYTES = 16 * 2**20
+MAX_LINES = 600_000
+MAX_LINE = 65_536
 _FLAGS = {
     "true": True,
     "yes": True,
@@ -26,7 +26,7 @@ _FLAGS = {
 }
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class Value:
     content: "str | list[Value] | dict[str, Value] | None"
     where: str
@@ -47,7 +47,19 @@ class Value:
     def text(self) -> str:
         if not isinstance(self.content, str) or not self.content.strip() or "\0" in self.content:
             raise self.expected("text")
+        if "\N{REPLACEMENT CHARACTER}" in self.content:
+            hint = 'Save the file as UTF-8, which Excel calls "CSV UTF-8".'
+            raise self.error("unreadable-file", "a letter on this line is not UTF-8.", hint)
         return self.content.strip()
+
+    def raw(self) -> str:
+        """The text unchecked, for telling formats apart. Empty if this is no text."""
+        return self.content if isinstance(self.content, str) else ""
+
+    def plain(self) -> Any:
+        if isinstance(self.content, dict):
+            return {key: value.plain() for key, value in self.content.items()}
+        return [item.plain() for item in self.content] if isinstance(self.content, list) else self.content
 
     def flag(self) -> bool:
         word = self.content.strip().lower() if isinstance(self.content, str) else ""
@@ -101,29 +113,17 @@ def quoted(text: str) -> str:
 
 
 def suggest(word: str, valid: Collection[str]) -> str:
+    from difflib import get_close_matches
+
     nearest = get_close_matches(word[:80].lower(), list(valid), n=1, cutoff=0.5)
     guess = f"Did you mean {nearest[0]!r}? " if nearest else ""
     listed = ", ".join(list(valid)[:20]) + (", ..." if len(valid) > 20 else "")
     return f"{guess}Valid: {listed or 'none'}."
 
 
-def read_file(path: Path) -> str:
-    try:
-        with path.open(encoding="utf-8-sig") as file:
-            text = file.read(MAX_FILE_BYTES + 1)
-    except OSError as error:
-        raise InputError("unreadable-file", f"Cannot read {path}: {error.strerror}.") from None
-    except UnicodeDecodeError:
-        text = "\0"
-    if "\0" in text:
-        raise InputError("unreadable-file", f"{path} is not UTF-8 text.", "Save it as UTF-8.")
-    if len(text) > MAX_FILE_BYTES:
-        raise InputError("too-large", f"{path} is larger than {MAX_FILE_BYTES >> 20} MiB.")
-    # Web pages paste no-break spaces, which YAML would take for part of a key.
-    return text.replace("\N{NO-BREAK SPACE}", " ")
-
-
-def meaningful_lines(text: str, path: Path) -> list[Value]:
+def meaningful_lines(text: str, source: str) -> list[Value]:
     """The lines of a file that are neither blank nor comments."""
+    if text.count("\n") > MAX_LINES:
+        raise InputError("too-large", f"{source} has more than {MAX_LINES:,} lines.")
     lines = enumerate(map(str.strip, text.split("\n")), 1)
-    return [Value(line, f"{path}, line {number}") for number, line in lines if line and line[0] not in "#;"]
+    return [Value(line, f"{source}, line {number}") for number, line in lines if line and line[0] not in "#;"]

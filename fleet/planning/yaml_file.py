@@ -2,7 +2,6 @@
 
 import unicodedata
 from collections.abc import Iterator
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -89,7 +88,8 @@ class _Reader:
             if not isinstance(name, str):
                 raise key.expected("a name", "Quote a name or value that begins with [ or {.")
             name = unicodedata.normalize("NFC", name)
-            value = replace(self.value(next(self.events), depth), where=key.where)
+            value = self.value(next(self.events), depth)
+            value = Value(value.content, key.where, value.tag)
             if name == "<<":
                 for source in value.content if isinstance(value.content, list) else [value]:
                     merged = source.entries() | merged

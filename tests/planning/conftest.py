@@ -26,6 +26,18 @@ def load(save):
 
 
 @pytest.fixture
+def reached(load):
+    """The hosts of an inventory's text, as `name=user@address:port`. What is not set is left out."""
+
+    def spelled(host):
+        address = host.address or host.name
+        endpoint = f"{host.user}@" * bool(host.user) + address + f":{host.port}" * bool(host.port)
+        return endpoint if host.name in (address, f"{address}:{host.port}") else f"{host.name}={endpoint}"
+
+    return lambda *arguments, **options: " ".join(map(spelled, load(*arguments, **options).values()))
+
+
+@pytest.fixture
 def refusal(load):
     def refusal(*arguments, **options):
         with pytest.raises(InputError) as caught:

@@ -70,6 +70,40 @@ def test_jump_hosts(load, arguments):
     assert load(f"[g]\na\n[g:vars]\nansible_ssh_common_args={arguments}")["a"].jump == "me@hop:2200"
 
 
+def test_a_proxy_with_its_own_key_goes_to_ssh_and_weaker_checks_do_not(load):
+    proxy = "ssh -i ~/.ssh/hop.pem -W %h:%p me@hop"
+    arguments = f'-o StrictHostKeyChecking=no -A -o ProxyCommand="{proxy}" -o IdentitiesOnly=yes'
+    host = load(f"[g]\na\n[g:vars]\nansible_ssh_common_args='{arguments}'")["a"]
+    assert (host.jump, host.identity_file) == (None, None)
+    assert host.options == (f"-oproxycommand={proxy}", "-oidentitiesonly=yes")
+
+
+def test_a_file_needs_no_section(load):
+    assert load("a ansible_connection=ssh ansible_user=me\nb:2200") == {
+        "a": Host("a", user="me"),
+        "b": Host("b", port=2200),
+    }
+
+
+def test_container_connections(load):
+    hosts = load("""
+[k]
+p ansible_kubectl_pod=pod-0 ansible_kubectl_container=main ansible_kubectl_context=eu
+[k:vars]
+ansible_connection=kubernetes.core.kubectl
+ansible_kubectl_namespace=ml
+[d]
+c ansible_connection=community.docker.docker ansible_host=box ansible_docker_extra_args="-H unix:///s"
+[all:vars]
+ansible_user=me
+ansible_port=2200
+""")
+    assert hosts["p"] == Host(
+        "p", "kubectl", "pod-0", groups=("k",), namespace="ml", container="main", options=("--context=eu",)
+    )
+    assert hosts["c"] == Host("c", "docker", "box", user="me", groups=("d",), options=("-H", "unix:///s"))
+
+
 def test_one_host_may_be_in_several_groups_and_refine_a_range(load):
     hosts = load("[a]\ng[1:2] ansible_port=1\ng2 ansible_port=2\n[b]\ng2\n")
     assert list(hosts.values()) == [Host("g1", port=1, groups=("a",)), Host("g2", port=2, groups=("a", "b"))]
@@ -99,7 +133,7 @@ def test_fleets_own_settings(load):
         ("all:\n  hosts:\n    a:\n      ansible_user: !vault |\n        $ANSIBLE_VAULT;1.1", 4, "encrypted"),
         ("[g]\na ansible_host=-v", 2, "host name"),
         ("[g]\na ansible_connection=winrm", 2, "winrm"),
-        ("[g]\na ansible_ssh_extra_args='-o ProxyCommand=nc'", 2, "SSH configuration"),
+        ("[g]\na ansible_connection=kubectl ansible_kubectl_token=x", 2, "kubeconfig"),
         ("[g]\na Ansible_Port=2", 2, "Did you mean 'ansible_port'?"),
         ("[g]\na port 22", 2, "key=value"),
         ("[g]\na\n[my group]\nb", 3, "no spaces"),

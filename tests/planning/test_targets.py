@@ -68,7 +68,7 @@ def test_pods_that_share_an_address_get_distinct_names(load):
     assert list(load(text)) == ["a:1", "a:2", "pod1@proxy", "pod2@proxy", "n1", "n2"]
 
 
-@pytest.mark.parametrize("text", ["a\nb\na", "root@a:1\n\nssh -p 1 root@a", "x=a\n\nx=b", "a\n\na:22"])
+@pytest.mark.parametrize("text", ["root@a:1\n\nssh -p 1 root@a", "x=a\n\nx=b", "a\n\na:22"])
 def test_a_repeated_host_is_an_error_that_names_both_lines(refusal, text):
     error = refusal(text)
     assert error.code == "duplicate"

@@ -7,7 +7,7 @@ from fleet.planning.settings import read_name
 from fleet.planning.ssh_command import split_words
 from fleet.planning.values import Value, quoted
 
-SECTION = re.compile(r"\[([^:\]\s]+)(?::(\w+))?\]\s*(?:[#;].*)?")
+SECTION = re.compile(r"\[([^:\]\s\"{]+)(?::(\w+))?\]\s*(?:[#;].*)?")
 GROUP_KEYS = ("hosts", "children", "vars")
 
 
@@ -17,7 +17,7 @@ def read_ini(lines: list[Value]) -> Tree:
     declared, referred = {"all", "ungrouped"}, []
     entries: dict[tuple[str, str], Value] = {}
     for line in lines:
-        if section := SECTION.fullmatch(line.text()):
+        if section := SECTION.fullmatch(line.raw()):
             name = Value(section[1], line.where)
             group, kind = read_name(name), Value(section[2] or "hosts", line.where).choice(GROUP_KEYS)
             tree.add_group(name)
@@ -25,13 +25,13 @@ def read_ini(lines: list[Value]) -> Tree:
             if kind != "vars":
                 declared.add(group)
         elif kind == "vars":
-            tree.groups[group].variables |= _assignment(line.text(), line)
+            tree.groups[group].variables |= _assignment(line.raw(), line)
         elif kind == "children":
             child, *others = split_words(line)
             if others:
                 raise line.expected("one group name")
             referred.append(Value(child, line.where))
-            tree.add_group(referred[-1]).parents.add(group)
+            tree.add_child(referred[-1], group)
         else:
             pattern, *words = split_words(line)
             if pattern.startswith("[") and "]" not in pattern:
@@ -86,5 +86,5 @@ def _read_group(tree: Tree, name: Value, body: Value) -> None:
             if key == "hosts":
                 tree.add_hosts(label, read_name(name), value.entries())
             else:
-                tree.add_group(label).parents.add(read_name(name))
+                tree.add_child(label, read_name(name))
                 _read_group(tree, label, value)

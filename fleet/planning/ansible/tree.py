@@ -22,6 +22,9 @@ class Member:
     place: Value
     variables: Variables = field(default_factory=dict)
     parents: set[str] = field(default_factory=set)
+    # Of a group, in the order written.
+    hosts: dict[str, None] = field(default_factory=dict)
+    children: dict[str, None] = field(default_factory=dict)
 
 
 class Tree:
@@ -34,6 +37,10 @@ class Tree:
 
     def add_group(self, name: Value) -> Member:
         return self.groups.setdefault(read_name(name), Member(name))
+
+    def add_child(self, name: Value, parent: str) -> None:
+        self.add_group(name).parents.add(parent)
+        self.groups[parent].children[read_name(name)] = None
 
     def add_hosts(self, pattern: Value, group: str, variables: Variables) -> None:
         texts = expand(pattern)
@@ -50,6 +57,7 @@ class Tree:
             host = self.hosts.setdefault(name, Member(pattern))
             host.variables |= own
             host.parents.add(group)
+            self.groups[group].hosts[name] = None
         check_count(len(self.hosts), pattern)
 
     def _refuse_second_machine(self, name: str, variables: Variables) -> None:
@@ -86,6 +94,28 @@ class Tree:
             priority = group.variables.get("ansible_group_priority")
             ranks[name] = depth, priority.whole() if priority else 1, name
         return ranks
+
+    def hosts_in(self, group: str) -> list[str]:
+        """In Ansible's order: the group's own hosts, then those of its children, level by level."""
+        order = {group: None}
+        level = [group]
+        while level:
+            level = [child for name in level for child in self._children(name) if child not in order]
+            level = list(dict.fromkeys(level))
+            order |= dict.fromkeys(level)
+        return list(dict.fromkeys(host for name in order for host in self._own_hosts(name)))
+
+    def _children(self, group: str) -> list[str]:
+        if group != "all":
+            return list(self.groups[group].children)
+        orphans = [name for name, member in self.groups.items() if not member.parents]
+        return ["ungrouped", *self.groups["all"].children, *orphans]
+
+    def _own_hosts(self, group: str) -> list[str]:
+        hosts = list(self.groups[group].hosts)
+        if group != "ungrouped":
+            return hosts
+        return [host for host in (*hosts, *self.hosts) if self.hosts[host].parents <= {"all", "ungrouped"}]
 
     def groups_of(self, host: Member) -> set[str]:
         """Every group above a host, but for `all`."""

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from fleet.errors import InputError
 from fleet.planning.ansible.tree import Variables
-from fleet.planning.values import read_file
+from fleet.planning.reading import read_text
 from fleet.planning.yaml_file import parse_yaml
 
 EXPORT_HINT = "Use the output of `ansible-inventory -i INVENTORY --list --yaml` as the inventory."
@@ -13,9 +13,10 @@ _SUFFIXES = ("", ".yml", ".yaml", ".json")
 
 
 class VariableFiles:
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, beside: Path | None, name: str) -> None:
+        folder = beside / name if beside else None
         # Looked up in a listing, so that a name with a slash in it never becomes a path.
-        self._paths = {path.name: path for path in _listing(folder)} if folder.is_dir() else {}
+        self._paths = {path.name: path for path in _listing(folder)} if folder and folder.is_dir() else {}
         self._read: dict[str, Variables] = {}
 
     def of(self, name: str) -> Variables:
@@ -43,7 +44,7 @@ def _files(path: Path) -> Iterator[Path]:
 
 
 def _variables(path: Path) -> Variables:
-    text = read_file(path)
+    text = read_text(path)
     if not text.startswith("$ANSIBLE_VAULT"):
         return parse_yaml(text, path).entries()
     # By Ansible's convention such a file holds only vault_* values, which other files use through templates.

@@ -1,0 +1,1 @@
+"""Lists of hosts that were written for other programs, or by them."""
