@@ -14,13 +14,28 @@ from . import sources
 from .failure import Failure
 from .wire import MAX_FRAME_BYTES, unframe
 
+# Each thread's last child.
+_last = threading.local()
+
+
+def wait_for_last() -> None:
+    # A process stuck in the driver can outlast SIGKILL.
+    with contextlib.suppress(AttributeError, subprocess.TimeoutExpired):
+        _last.process.wait(10)
+
 
 def call(
-    module: str, function: str, argument: object, timeout: float, env: dict[str, str] | None = None
+    module: str,
+    function: str,
+    argument: object,
+    timeout: float,
+    env: dict[str, str] | None = None,
+    hurry: bool = False,
 ) -> Any:
+    """A CUDA context takes a while to go. In a `hurry`, the answer comes first and the caller waits later."""
     marker = os.urandom(8).hex()
     request = {"marker": marker, "module": module, "function": function, "argument": argument}
-    process = subprocess.Popen(
+    process = _last.process = subprocess.Popen(
         [sys.executable, "-c", sources.program(marker)],
         stdin=subprocess.PIPE,
         stdout=subprocess.PIPE,
@@ -45,11 +60,11 @@ def call(
     timed_out = talk.is_alive()
     with contextlib.suppress(ProcessLookupError):
         os.killpg(process.pid, signal.SIGKILL)
-    # A process stuck in the driver can outlast SIGKILL.
-    with contextlib.suppress(subprocess.TimeoutExpired):
-        process.wait(10)
+    answered = replies and replies[0]["kind"] == "answer"
+    if not (answered and hurry):
+        wait_for_last()
 
-    if replies and replies[0]["kind"] == "answer":
+    if answered:
         return replies[0]["value"]
     if replies:
         raise Failure(replies[0]["code"], replies[0]["message"], replies[0]["hint"])

@@ -9,7 +9,7 @@ from typing import Any
 
 from . import cuda, images, nvml
 from .failure import Failure
-from .step import measured_rows
+from .probe import measured_rows
 
 _MISSING = {
     "cupy": ("no-cupy", "CuPy", "Run `fleet setup` for this host, or set its `python` to one that has CuPy."),

@@ -2,34 +2,13 @@
 
 from __future__ import annotations
 
-import json
-import sys
 import threading
-import types
-from importlib import import_module
-from typing import Any, Callable
+from typing import Callable
 
 from . import facts, main, survey
 from .boot import boot
 from .failure import Failure, describe
-
-
-def load_probe(request: dict) -> Any:
-    if request["source"] is None:
-        return import_module(".probes." + request["probe"].replace("-", "_"), __package__)
-    module = sys.modules["fleet_user_probe"] = types.ModuleType("fleet_user_probe")
-    exec(compile(request["source"], request["probe"] + ".py", "exec", dont_inherit=True), vars(module))
-    return module
-
-
-def measured_rows(request: dict, gpu: object) -> list[dict]:
-    rows = list(load_probe(request).measure(request["options"], gpu))
-    if request["source"] is None:
-        return rows
-    return [
-        {"probe": request["probe"], "data": json.dumps(row, default=lambda array: array.tolist())}
-        for row in rows
-    ]
+from .probe import load_probe, measured_rows
 
 
 def run(request: dict) -> None:
@@ -64,6 +43,8 @@ def _asked_for(gpus: list[dict], parts: dict[str, dict] | None) -> list[dict]:
 
 
 def _on_every_gpu(request: dict, gpus: list[dict], measure: Callable[[dict, int, bool], list[dict]]) -> None:
+    from . import child
+
     main.emit("found", gpus=[gpu["uuid"] for gpu in gpus])
 
     def work(gpu: dict) -> None:
@@ -83,6 +64,7 @@ def _on_every_gpu(request: dict, gpus: list[dict], measure: Callable[[dict, int,
             # Trying again would only wait as long again.
             if isinstance(failure, Failure) and failure.code in ("gpu-busy", "probe-timeout"):
                 lasting = failure
+        child.wait_for_last()
 
     threads = [threading.Thread(target=work, args=(gpu,)) for gpu in gpus]
     for thread in threads:
@@ -108,6 +90,7 @@ def _measure(request: dict, gpu: dict, shared: dict, just_used: bool) -> list[di
 
     if "error" in gpu:
         raise Failure("gpu-lost", gpu["error"], "Look for Xid errors in the host's kernel log.")
+    child.wait_for_last()
     busy = survey.is_busy(gpu["uuid"], just_used=just_used and not request["allow_busy"])
     if busy and not request["allow_busy"]:
         raise Failure(
@@ -119,5 +102,6 @@ def _measure(request: dict, gpu: dict, shared: dict, just_used: bool) -> list[di
         # After the check and before any context, so that two names of one card do not refuse each other.
         await_start = getattr(load_probe(request), "await_start", None)
         request["options"] = await_start(request) if await_start else options
-    rows = child.call("replicate", "run", request, request["timeout"], {"CUDA_VISIBLE_DEVICES": gpu["uuid"]})
+    only = {"CUDA_VISIBLE_DEVICES": gpu["uuid"]}
+    rows = child.call("replicate", "run", request, request["timeout"], only, hurry=True)
     return [{**shared, **row} for row in rows]
