@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 from typer.main import get_command
 
-from fleet.cli import app
+from fleet.cli.application import application
 from tests.rig.command import ROOT
 from tests.rig.manual import NOT_RUN, PAGES, Reader, blocks, commands, mapped
 
@@ -46,7 +46,7 @@ def test_a_page_can_be_followed_from_top_to_bottom(tmp_path, page):
     ],
 )
 def test_a_command_that_cannot_run_here_is_understood(line):
-    command, words = get_command(app), shlex.split(line, comments=True)[1:]
+    command, words = get_command(application()), shlex.split(line, comments=True)[1:]
     while hasattr(command, "commands"):
         command = command.commands[words.pop(0)]
     assert command.make_context("fleet", words).args == []

@@ -1,28 +1,88 @@
-"""The `fleet` command and its one error boundary."""
+"""The `fleet` command and its one error boundary. Scripts act on 0, 1, 3 and 4, so no crash gives those."""
 
+import ctypes
+import errno
+import gc
+import os
 import sys
+from contextlib import suppress
+from typing import NoReturn
 
-import typer
-
-from fleet.cli import campaigns, configuration, datasets, demo, hosts, reports, schedules, verdicts
-from fleet.cli.output import print_error
+from fleet.cli.output import Exit, print_error
 from fleet.errors import FleetError
 
-app = typer.Typer(
-    help="Tell physically identical GPUs apart across a fleet.",
-    no_args_is_help=True,
-    pretty_exceptions_enable=False,
-    rich_markup_mode=None,
-)
-for group in (demo, campaigns, reports, verdicts, hosts, schedules, datasets, configuration):
-    app.add_typer(group.commands)
+
+def main() -> NoReturn:
+    _fix_exit_status(Exit.CRASHED)
+    # Most of a short command is imports, which make many objects and no garbage.
+    gc.set_threshold(100_000)
+    status: int = Exit.CRASHED
+    try:
+        status = _run()
+        sys.stdout.flush()
+    except BaseException as error:
+        with suppress(BaseException):  # There may be no memory to explain with, or nobody to read it.
+            status = _status_of(error)
+            _explain(error, status)
+    _fix_exit_status(status)
+    sys.exit(status)
 
 
-def main() -> None:
+def _fix_exit_status(status: int) -> None:
+    """Make C's exit() end with this status. OpenBLAS, for one, calls exit(1) when it is short of memory.
+
+    Python still shuts down in full before that. The newest of these wins.
+    """
+    libc = ctypes.CDLL(None)
+    libc["__cxa_atexit"](libc["_exit"], ctypes.c_void_p(status), None)
+
+
+def _run() -> int:
+    from fleet.cli.application import application
+
     # A name with an accent must not end a run whose output is ASCII.
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
-    try:
-        app(prog_name="fleet")
-    except FleetError as error:
+    # Left to itself, Typer would exit with 1 for several kinds of failure.
+    status = application(sys.argv[1] if sys.argv[1:] else None)(prog_name="fleet", standalone_mode=False)
+    return status or Exit.DONE
+
+
+def _status_of(error: BaseException) -> int:
+    if isinstance(error, FleetError):
+        return error.exit_status
+    if isinstance(error, KeyboardInterrupt):
+        return Exit.INTERRUPTED
+    # Typer and Rich turn it into SystemExit(1).
+    if isinstance(error.__context__ if isinstance(error, SystemExit) else error, BrokenPipeError):
+        return Exit.OUTPUT_CLOSED
+    if isinstance(error, SystemExit) and not error.code and _is_completing():
+        return Exit.DONE
+    return Exit.BAD_INPUT if _is_usage_error(error) else Exit.CRASHED
+
+
+def _is_completing() -> bool:
+    return "_FLEET_COMPLETE" in os.environ or bool(
+        {"--install-completion", "--show-completion"} & {*sys.argv}
+    )
+
+
+def _is_usage_error(error: BaseException) -> bool:
+    # Typer exports only some of these classes.
+    return any(kind.__name__ == "ClickException" for kind in type(error).__mro__)
+
+
+def _explain(error: BaseException, status: int) -> None:
+    if isinstance(error, FleetError):
         print_error(error)
-        sys.exit(error.exit_status)
+    elif _is_usage_error(error):
+        error.show()  # type: ignore[attr-defined]
+    elif isinstance(error, MemoryError):
+        print_error(FleetError("out-of-memory", "fleet ran out of memory.", "No result was reached."))
+    elif isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
+        print_error(FleetError("disk-full", f"A write failed: {error.strerror}.", "Free some space."))
+    elif status == Exit.CRASHED:
+        import traceback
+
+        traceback.print_exception(error)
+        hint = "No result was reached. Please report it, with the lines above."
+        print_error(FleetError("internal-error", "This is a bug in fleet.", hint))

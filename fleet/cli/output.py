@@ -13,7 +13,9 @@ class Exit(IntEnum):
     BAD_INPUT = 2
     SOME_FAILED = 3
     INCONCLUSIVE = 4
+    CRASHED = 70
     INTERRUPTED = 130
+    OUTPUT_CLOSED = 141
 
 
 def print_json(document: object) -> None:

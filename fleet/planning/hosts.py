@@ -1,6 +1,7 @@
 """The hosts of a command: its arguments and its inventory, narrowed by `--limit`."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from fleet.errors import InputError
@@ -11,8 +12,13 @@ from fleet.planning.values import Value
 from fleet.records import Host
 
 
-def select_hosts(targets: Sequence[str], inventory: Path | None, limit: str | None) -> tuple[Host, ...]:
-    """With neither targets nor an inventory, this machine. The inventory `-` is standard input."""
+def select_hosts(
+    targets: Sequence[str], inventory: Path | None, limit: str | None, folder: Path = Path()
+) -> tuple[Host, ...]:
+    """With neither targets nor an inventory, this machine. The inventory `-` is standard input.
+
+    Relative paths start from `folder`.
+    """
     if isinstance(targets, str):
         targets = [targets]
     listed: list[Listed] = []
@@ -20,7 +26,7 @@ def select_hosts(targets: Sequence[str], inventory: Path | None, limit: str | No
     if inventory is not None:
         from fleet.planning.formats import read_any_format
 
-        found, tree = read_any_format(Path(inventory))
+        found, tree = read_any_format(folder / inventory)
         if not (listed := distinct(found)):
             raise InputError("no-hosts", f"There are no hosts in {named(Path(inventory))}.")
     arguments = [Value(text, f"Host argument {number}") for number, text in enumerate(targets, 1)]
@@ -29,12 +35,19 @@ def select_hosts(targets: Sequence[str], inventory: Path | None, limit: str | No
     if limit is not None:
         from fleet.planning.limit import apply_limit
 
-        hosts = apply_limit(hosts, limit, tree)
+        hosts = apply_limit(hosts, limit, folder, tree)
     problems = {entry.host.name: entry.problem for entry in listed if entry.problem}
     for host in hosts:
         if host.name in problems:
             raise problems[host.name]
-    return hosts
+    return tuple(_with_absolute_key(host, folder) for host in hosts)
+
+
+def _with_absolute_key(host: Host, folder: Path) -> Host:
+    """So that a plan means the same when it is resumed from another folder."""
+    if host.identity_file is None:
+        return host
+    return replace(host, identity_file=str(folder.absolute() / host.identity_file))
 
 
 def parse_target(text: str) -> Host:
@@ -43,4 +56,4 @@ def parse_target(text: str) -> Host:
     listed = read_targets([target])
     if len(listed) != 1:
         raise target.expected("one host")
-    return listed[0].host
+    return _with_absolute_key(listed[0].host, Path())

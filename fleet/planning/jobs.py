@@ -29,9 +29,17 @@ def load_job(
     *,
     replicates: int | None = None,
     options: Mapping[str, str] | None = None,
+    folder: Path = Path(),
 ) -> Job:
-    """A built-in job or a job file. `replicates` and `options` override what its steps say."""
-    path = name_or_path if isinstance(name_or_path, Path) else _find_job(Value(name_or_path, "JOB"), Path())
+    """A built-in job or a job file. `replicates` and `options` override what its steps say.
+
+    A relative path starts from `folder`.
+    """
+    path = (
+        folder / name_or_path
+        if isinstance(name_or_path, Path)
+        else _find_job(Value(name_or_path, "JOB"), folder)
+    )
     entries = _read_job_file(path)
     steps = list(islice(_StepReader(probes, read_probe, (path,)).steps(entries["steps"]), MAX_STEPS + 1))
     if len(steps) > MAX_STEPS:

@@ -17,11 +17,11 @@ from fleet.records import Host
 MOST_NAMES_SHOWN = 12
 
 
-def apply_limit(hosts: Sequence[Host], limit: str, tree: Tree | None = None) -> tuple[Host, ...]:
+def apply_limit(hosts: Sequence[Host], limit: str, folder: Path, tree: Tree | None) -> tuple[Host, ...]:
     """Terms add hosts; then each `&term` narrows and each `!term` removes, as in Ansible."""
     labels = _Labels(hosts)
     found: dict[str, list[set[str]]] = {"": [], "&": [], "!": []}
-    for term in labels.terms(unicodedata.normalize("NFC", limit)):
+    for term in labels.terms(unicodedata.normalize("NFC", limit), folder):
         sign = term[0] if term[0] in "&!" and term not in labels.members else ""
         pattern = term.removeprefix(sign).strip()
         names = labels.matches(pattern)
@@ -69,14 +69,14 @@ class _Labels:
                 self.members.setdefault(label, set()).add(host.name)
         self.implied = {"all": self.everyone, "ungrouped": {host.name for host in hosts if not host.groups}}
 
-    def terms(self, limit: str) -> Iterator[str]:
+    def terms(self, limit: str, folder: Path) -> Iterator[str]:
         """Split at commas, spaces and Ansible's colons, but for those inside a range or a name."""
         for term in [limit] if limit in self.members else split_outside_brackets(limit, ","):
             pattern = term.lstrip("&!").strip()
             if pattern in self.members:
                 yield term
             elif term.startswith("@"):
-                yield from (line.text() for line in meaningful_lines(read_text(Path(term[1:])), term[1:]))
+                yield from (line.text() for line in meaningful_lines(read_text(folder / term[1:]), term[1:]))
             elif not re.search(r"[:\s]", pattern) or (pattern[0] != "~" and self.matches(pattern)):
                 yield term
             else:

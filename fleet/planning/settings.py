@@ -4,7 +4,6 @@ import os.path
 import re
 import unicodedata
 from collections.abc import Callable, Iterable
-from pathlib import Path
 from typing import Any, NamedTuple
 
 from fleet.errors import InputError
@@ -46,8 +45,7 @@ def _read_path(value: Value) -> str:
 
 
 def _read_key_file(value: Value) -> str:
-    # Absolute, so that a plan means the same when it is resumed from another folder.
-    return str(Path(os.path.expanduser(_read_path(value))).absolute())  # noqa: PTH111 (Path raises for ~nobody)
+    return os.path.expanduser(_read_path(value))  # noqa: PTH111 (Path raises for ~nobody)
 
 
 def _read_restart(value: Value) -> Restart:

@@ -6,9 +6,10 @@ from fleet.errors import InputError
 from fleet.locations import SHIPPED
 from fleet.planning.durations import parse_duration
 from fleet.planning.jobs import load_job
+from fleet.planning.probe_files import read_probe
 from fleet.planning.units import unit_id
 from fleet.records import Job, Probe, ProbeStep, RebootStep
-from fleet.transport.bundle import builtin_probes, read_probe
+from fleet.transport.bundle import builtin_probes
 
 DEFAULTS = {"protocol": "tuned", "launches": 32, "seconds": 1.0, "hot": False, "sizes": [1], "any": None}
 GPU = Probe("gpu", "fingerprints", "cupy", DEFAULTS, {"protocol": ["tuned", "published"]}, timeout=30)

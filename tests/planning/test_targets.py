@@ -63,6 +63,13 @@ def test_a_key_file_is_found_from_any_folder_later(tmp_path, monkeypatch):
     assert parse_target("ssh a -i ~/.ssh/key").identity_file == "/home/me/.ssh/key"
 
 
+def test_relative_paths_may_start_from_another_folder(save, tmp_path):
+    save("hosts", "ssh -i key a\nb")
+    save("chosen", "a")
+    (host,) = select_hosts([], "hosts", "@chosen", tmp_path)
+    assert host.identity_file == str(tmp_path / "key")
+
+
 def test_pods_that_share_an_address_get_distinct_names(load):
     text = "ssh root@a -p 1\nssh root@a -p 2\nssh pod1@proxy\nssh pod2@proxy\nn[1-2]=root@b:[7-8]"
     assert list(load(text)) == ["a:1", "a:2", "pod1@proxy", "pod2@proxy", "n1", "n2"]
