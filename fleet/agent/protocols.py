@@ -47,7 +47,7 @@ BURST = Bursts(threads=512, bursts=48, period=131072, skipped=8192, length=32768
 # All but the bursts are as in tuned-1.
 TUNED = Protocol(
     "tuned-2",
-    "40524d5e8dee59f4",
+    "c05ea7b0b9824505",
     (
         Part("laps", LATENCY, ("latency",), ("latency-tickets",)),
         Part("laps", SAG, ("sag",), ("sag-tickets",)),

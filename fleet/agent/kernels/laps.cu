@@ -9,6 +9,13 @@ enum { TICKETS, SM, CYCLES, NANOSECONDS, BEGAN, FIELDS };
 // would stall the thread until the answer came.
 __device__ __forceinline__ unsigned peek(unsigned* word) { return atomicCAS(word, ~0u, ~0u); }
 
+// Not `clock()`, around which NVRTC 12 and 13 schedule the laps differently.
+__device__ __forceinline__ unsigned cycle() {
+    unsigned now;
+    asm volatile("mov.u32 %0, %%clock;" : "=r"(now));
+    return now;
+}
+
 // Waits for the timer's next tick, since it is coarse on older GPUs.
 __device__ __forceinline__ unsigned next_nanosecond() {
     unsigned first, now;
@@ -32,9 +39,9 @@ __device__ __forceinline__ void time_laps(Lap lap, int before, int laps, int aft
                                           int launch, unsigned* out) {
     unsigned* counter = counters + launch * 1024;
     run_laps(lap, before, counter);
-    unsigned began = next_nanosecond(), first_cycle = clock(), first = peek(counter);
+    unsigned began = next_nanosecond(), first_cycle = cycle(), first = peek(counter);
     run_laps(lap, laps, counter);
-    unsigned last = peek(counter), ended = next_nanosecond(), last_cycle = clock();
+    unsigned last = peek(counter), ended = next_nanosecond(), last_cycle = cycle();
     run_laps(lap, after, counter);
     if (blockIdx.x >= gridDim.x) return;
     out += (launch * gridDim.x + blockIdx.x) * FIELDS;
