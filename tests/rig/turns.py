@@ -9,7 +9,7 @@ from types import SimpleNamespace
 from fleet.dies.proofs import settle
 from fleet.records import Host
 from fleet.store.dataset import Dataset
-from tests.rig.fake_gpu.time_slices import take_turns
+from tests.rig.time_slices import take_turns
 
 
 def steady(chance, begin, end):
