@@ -66,19 +66,18 @@ def read_any_format(path: Path) -> Inventory:
 
 
 def _read_yaml(document: Value, source: str, folder: Path | None) -> Inventory:
+    is_fleets_own = isinstance(document.content, dict) and document.content.keys() & SECTIONS
+    if not is_fleets_own and (listed := read_provider(document.plain(), source)) is not None:
+        return Inventory(listed)
     if isinstance(document.content, list):
         if document.content and isinstance(document.content[0].content, dict):
             return Inventory(read_table(records_table(document)))
         return Inventory(read_targets(document.content))
     entries = document.entries()
-    if "apiVersion" in entries and (listed := read_provider(document.plain(), source)) is not None:
-        return Inventory(listed)
     if entries.keys() & {"plugin", "_meta"}:
         raise InputError("unsupported", f"{source} belongs to a dynamic Ansible inventory.", EXPORT_HINT)
     groups = [body.content for body in entries.values() if isinstance(body.content, dict)]
-    if not entries.keys() & SECTIONS and any(
-        body.keys() & GROUP_KEYS and not body.keys() & READERS for body in groups
-    ):
+    if not is_fleets_own and any(body.keys() & GROUP_KEYS and not body.keys() & READERS for body in groups):
         return _read_ansible(read_yaml(document), folder)
     return Inventory(read_inventory(document))
 

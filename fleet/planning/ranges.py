@@ -4,9 +4,10 @@ import itertools
 import math
 import re
 
-from fleet.planning.values import MAX_LINE, Value, quoted
+from fleet.planning.values import Value, quoted
 
 MAX_HOSTS = 100_000
+MAX_MENTIONS = 500_000
 _SPAN = r"(?:N(?:[-:]N(?::N)?)?|:N|[a-z][-:][a-z](?::N)?|[A-Z][-:][A-Z](?::N)?)".replace("N", r"\d{1,32}")
 RANGE = re.compile(rf"\[({_SPAN}(?:, ?{_SPAN})*)\]", re.ASCII)
 # With room for a user and a port beside a name.
@@ -15,8 +16,7 @@ _LONGEST_NAME = 1024
 
 def expand(pattern: Value) -> list[str]:
     """Every name that the pattern stands for. Brackets that hold no range are ordinary text."""
-    if len(pattern.text()) > MAX_LINE:
-        raise pattern.error("too-large", f"longer than {MAX_LINE:,} characters.")
+    pattern.check_length()
     if "[" not in pattern.raw():
         return [pattern.text()]
     pieces = RANGE.split(pattern.text())
@@ -60,6 +60,11 @@ def expand_beside(names: list[str], pattern: Value) -> list[Value]:
 def check_count(hosts: int, place: Value) -> None:
     if hosts > MAX_HOSTS:
         raise place.error("too-large", f"more than {MAX_HOSTS:,} hosts.")
+
+
+def check_mentions(mentions: int, place: Value) -> None:
+    if mentions > MAX_MENTIONS:
+        raise place.error("too-large", f"more than {MAX_MENTIONS:,} hosts, counting each time one is listed.")
 
 
 def _span(span: str, pattern: Value) -> list[str]:

@@ -6,7 +6,7 @@ import re
 import shlex
 
 from fleet.planning.endpoints import Settings, split_endpoint
-from fleet.planning.values import MAX_LINE, Value
+from fleet.planning.values import Value
 
 _COMMENT = re.compile(r"\s*#")
 _OPTIONS = "46AaCfGgKkMNnqsTtVvXxYyB:b:c:D:E:e:F:I:i:J:L:l:m:O:o:P:p:Q:R:S:W:w:"
@@ -40,8 +40,7 @@ _PASSED_ON = {
 def split_words(line: Value) -> list[str]:
     """As a shell splits them: a # begins a comment only at the start of a word."""
     text = (line.raw().strip() or line.text()).replace("\N{NO-BREAK SPACE}", " ")
-    if len(text) > MAX_LINE:
-        raise line.error("too-large", f"longer than {MAX_LINE:,} characters.")
+    line.check_length()
     if not re.search(r"""["'\\#]""", text):
         return text.split()
     stream, words = io.StringIO(text), []

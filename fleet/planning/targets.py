@@ -2,12 +2,12 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from typing import NamedTuple
 
 from fleet.planning.endpoints import Settings, is_ip_address, read_address, read_port, split_endpoint
-from fleet.planning.ranges import check_count, expand, expand_beside, split_outside_brackets
+from fleet.planning.ranges import check_count, check_mentions, expand, expand_beside, split_outside_brackets
 from fleet.planning.settings import Listed, make_host
 from fleet.planning.ssh_command import read_pasted_command
 from fleet.planning.values import Value, quoted
@@ -42,6 +42,17 @@ def name_hosts(targets: Iterable[Target], defaults: Settings | None = None) -> l
         else Listed(host, place)
         for (host, place, _), may_rename in listed
     ]
+
+
+def once_each(targets: Iterable[Target], may_repeat: Callable[[Target], bool]) -> Iterator[Target]:
+    """Without exact repeats. Any other second host of one name is an error later."""
+    seen = set()
+    for mentions, target in enumerate(targets, 1):
+        check_mentions(mentions, target.place)
+        same = target.name, *((key, value.raw()) for key, value in target.settings.items())
+        if same not in seen or not may_repeat(target):
+            seen.add(same)
+            yield target
 
 
 def read_line(line: Value) -> Iterator[Target]:

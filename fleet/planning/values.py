@@ -52,6 +52,10 @@ class Value:
             raise self.error("unreadable-file", "a letter on this line is not UTF-8.", hint)
         return self.content.strip()
 
+    def check_length(self) -> None:
+        if len(self.raw()) > MAX_LINE:
+            raise self.error("too-large", f"longer than {MAX_LINE:,} characters.")
+
     def raw(self) -> str:
         """The text unchecked, for telling formats apart. Empty if this is no text."""
         return self.content if isinstance(self.content, str) else ""

@@ -44,6 +44,7 @@ def pods(*items):
 def test_vast(reached, refusal):
     assert reached(json.dumps(VAST), limit="running") == VAST_HOSTS
     assert reached(json.dumps({"instances": VAST[1]}, indent="\t")) == "8=root@proxy.example:2001"
+    assert reached(json.dumps(VAST[1:2]).replace("}]", "},]")) == "8=root@proxy.example:2001"
     error = refusal(json.dumps(VAST))
     assert "'twin-10' is not running" in error.message and "--limit running" in error.hint
 

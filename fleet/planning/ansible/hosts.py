@@ -1,5 +1,6 @@
 """Hosts from Ansible's variables, in Ansible's order of precedence."""
 
+import functools
 from collections.abc import Iterator
 from itertools import chain
 from os.path import expanduser
@@ -165,4 +166,10 @@ def _ssh_arguments(variable: str, variables: Variables) -> Settings:
     if variable not in variables or not variables[variable].content:
         return {}
     value = _literal(variable, variables[variable], "jump")
-    return read_ssh_arguments(split_words(value), value)
+    return _read_arguments(value.text(), value.where)
+
+
+@functools.lru_cache(maxsize=64)
+def _read_arguments(text: str, where: str) -> Settings:
+    """Once for a group, not for each of its hosts."""
+    return read_ssh_arguments(split_words(Value(text, where)), Value(text, where))

@@ -5,13 +5,12 @@ from dataclasses import dataclass, field
 from graphlib import CycleError, TopologicalSorter
 
 from fleet.planning.endpoints import split_endpoint
-from fleet.planning.ranges import check_count, expand
+from fleet.planning.ranges import check_count, check_mentions, expand
 from fleet.planning.settings import read_name
 from fleet.planning.values import Value, quoted
 
 Variables = dict[str, Value]
 MAX_GROUP_DEPTH = 64
-MAX_MENTIONS = 500_000
 _ENDPOINT_VARIABLES = ("ansible_host", "ansible_ssh_host", "ansible_port", "ansible_ssh_port")
 
 
@@ -45,10 +44,7 @@ class Tree:
     def add_hosts(self, pattern: Value, group: str, variables: Variables) -> None:
         texts = expand(pattern)
         self._mentions += len(texts)
-        if self._mentions > MAX_MENTIONS:
-            raise pattern.error(
-                "too-large", f"the groups list more than {MAX_MENTIONS:,} hosts between them."
-            )
+        check_mentions(self._mentions, pattern)
         for text in texts:
             name, own = _split_port(Value(text, pattern.where))
             own |= variables

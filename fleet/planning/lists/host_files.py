@@ -6,7 +6,15 @@ from collections.abc import Iterator
 from fleet.planning.endpoints import Settings
 from fleet.planning.ranges import expand_beside, expand_list
 from fleet.planning.settings import Listed
-from fleet.planning.targets import HEADINGS_HINT, SSH_LINE, Target, name_hosts, read_line, without_comment
+from fleet.planning.targets import (
+    HEADINGS_HINT,
+    SSH_LINE,
+    Target,
+    name_hosts,
+    once_each,
+    read_line,
+    without_comment,
+)
 from fleet.planning.values import Value, quoted
 
 MOST_PROCESSES = 256
@@ -22,12 +30,14 @@ _OTHER_ADDRESSES = {"host", "hostname", "ip", "addr", "address", "ssh_host", "ss
 
 
 def read_host_file(lines: list[Value], is_sheet: bool) -> list[Listed]:
+    for line in lines:
+        line.check_length()
     if any(line.raw().lower().startswith("nodename=") for line in lines):
         return name_hosts(_slurm_nodes(lines))
     lines = [Value(text, line.where) for line in lines if (text := _bare(line.raw()))]
     _refuse_process_counts(lines)
     _refuse_rows(lines, is_sheet)
-    return name_hosts(_once_each(lines))
+    return name_hosts(once_each((target for line in lines for target in _read_line(line)), _is_bare))
 
 
 def _bare(text: str) -> str:
@@ -38,16 +48,9 @@ def _bare(text: str) -> str:
     return without_comment(text).strip(",; \t").strip('"`').strip()
 
 
-def _once_each(lines: list[Value]) -> Iterator[Target]:
+def _is_bare(target: Target) -> bool:
     """Schedulers repeat a node for each of its cores. Any other line that is repeated is a mistake."""
-    seen: set[str] = set()
-    for line in lines:
-        for target in _read_line(line):
-            if target.name is None and target.settings.keys() == {"address"}:
-                if (address := target.settings["address"].raw()) in seen:
-                    continue
-                seen.add(address)
-            yield target
+    return target.name is None and target.settings.keys() == {"address"}
 
 
 def _read_line(line: Value) -> Iterator[Target]:

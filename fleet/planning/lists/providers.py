@@ -87,7 +87,9 @@ def _at(value: Any, *path: str | int) -> Any:
 
 def _text(value: Any, *path: str | int) -> str:
     found = _at(value, *path)
-    return str(found).strip() if isinstance(found, str | int) else ""
+    if isinstance(found, int | float):
+        return str(found).removesuffix(".0")
+    return found.strip() if isinstance(found, str) else ""
 
 
 def _vast(instance: Record) -> Iterator[Machine]:

@@ -8,7 +8,7 @@ from fleet.planning.lists.columns import settle_columns
 from fleet.planning.lists.sheets import Row, Table
 from fleet.planning.ranges import expand_beside
 from fleet.planning.settings import Listed
-from fleet.planning.targets import Target, name_hosts, read_line
+from fleet.planning.targets import Target, name_hosts, once_each, read_line
 from fleet.planning.values import Value, quoted
 
 _FORMULA_ERROR = re.compile(r"#(N/A|[A-Z/0]+[!?])")
@@ -26,19 +26,15 @@ def read_table(table: Table) -> list[Listed]:
     heading = Value(None, table.heading.where)
     for word in _OTHER_ROUTES.keys() & table.heading.cells:
         raise heading.error("unsupported", "this table lists containers, not SSH hosts.", _OTHER_ROUTES[word])
-    return name_hosts(_targets(table, settle_columns(table.heading.cells, table.columns, heading)))
-
-
-def _targets(table: Table, columns: dict[str, int]) -> Iterator[Target]:
-    seen = set()
-    for row in table.rows:
-        cells = _cells(row, table.heading, columns)
-        for target in _read_row(cells, "address" in columns, Value(None, row.where)) if cells else ():
-            # sinfo repeats a node for each partition, and an asset list for each GPU.
-            same = target.name, *((key, value.raw()) for key, value in target.settings.items())
-            if same not in seen:
-                seen.add(same)
-                yield target
+    columns = settle_columns(table.heading.cells, table.columns, heading)
+    targets = (
+        target
+        for row in table.rows
+        if (cells := _cells(row, table.heading, columns))
+        for target in _read_row(cells, "address" in columns, Value(None, row.where))
+    )
+    # sinfo repeats a node for each partition, and an asset list for each GPU.
+    return name_hosts(once_each(targets, may_repeat=lambda _: True))
 
 
 def _cells(row: Row, heading: Row, columns: dict[str, int]) -> Settings:
