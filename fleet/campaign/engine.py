@@ -1,5 +1,6 @@
 """Drives one part of a saved run as far as it will go. Resuming differs only in what is already done."""
 
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -15,6 +16,7 @@ from fleet.campaign.restart.rolling import RollingRestart
 from fleet.records import Host, ProbeStep, Row
 from fleet.store.units import Unit, unit_of
 from fleet.transport.connect import ConfirmKeys
+from fleet.transport.session import Session
 
 if TYPE_CHECKING:
     from fleet.store.dataset import Dataset
@@ -40,6 +42,8 @@ class Campaign:
         self.emit = emit
         # Hosts that failed as a whole. Their later steps wait for `resume`, and cost no more failure rows.
         self.held: set[str] = set()
+        # Agents that are waiting for their host's next step.
+        self.sessions: dict[str, Session] = {}
 
     def drive(self, fan: FanOut, confirm_keys: ConfirmKeys | None, unlisted: list[Row]) -> None:
         with closing(self.recorder):
@@ -49,11 +53,17 @@ class Campaign:
             if any(host.via != "local" for host in owing.values()):
                 self.recorder.flush()
             fan.prepare(list(owing.values()), confirm_keys)
+            fan.callback(self._hang_up)
             for index, step in self.part.steps.items():
                 if isinstance(step, ProbeStep):
                     Probing(self, fan, index, step).run()
                 else:
                     RollingRestart(self, fan, index, step).run()
+
+    def _hang_up(self) -> None:
+        """All at once, since each may take a second."""
+        with ThreadPoolExecutor(max(1, len(self.sessions))) as pool:
+            pool.map(Session.close, list(self.sessions.values()))
 
     def _list(self, unlisted: list[Row]) -> None:
         hosts = {host.name: host for host in self.part.plan.hosts}

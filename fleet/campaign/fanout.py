@@ -1,9 +1,10 @@
 """The one way to do something on many hosts at once: for runs, restarts, doctor and setup."""
 
+import os
 import threading
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, closing
-from dataclasses import dataclass
+from contextlib import ExitStack, closing, suppress
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, TypeVar
 
@@ -11,7 +12,11 @@ from fleet.campaign.options import Options
 from fleet.campaign.threads import stream
 from fleet.errors import FleetError, HostError
 from fleet.records import Host
-from fleet.transport.connect import Access, ConfirmKeys, prepared
+from fleet.transport.connect import Access, ConfirmKeys, prepared, route
+
+# Ray takes seconds to start, and a worker 120 MiB.
+HOSTS_FOR_A_WORKER = 256
+MAX_WORKERS = 4
 
 Value = TypeVar("Value")
 # One host's work, which yields its news. It is pickled if it goes to Ray.
@@ -34,40 +39,45 @@ class FanOut(ExitStack):
         super().__init__()
         self.options = options
         self.access = options.access()
-        self._has_ray = False
-        self._shards = False
+        self._workers = 0
 
     def expand(self, hosts: Sequence[Host]) -> tuple[Host, ...]:
         """The hosts, with each `via: ray` entry that names no node as one host for each GPU node."""
-        if self.options.ray_address or any(host.via == "ray" for host in hosts):
-            from fleet.campaign.cluster import expand_ray_hosts
-
+        # A cluster that cannot be joined should be known before anything is stored.
+        if _on_nodes(hosts) or (self.options.ray_address and self.options.use_ray is not False):
             self._start_ray()
-            return expand_ray_hosts(hosts)
-        return tuple(hosts)
+        if not any(host.via == "ray" and host.address is None for host in hosts):
+            return tuple(hosts)
+        from fleet.campaign.ray.process import expand_ray_hosts
+
+        return expand_ray_hosts(hosts, self.access)
 
     def prepare(self, hosts: Sequence[Host], confirm_keys: ConfirmKeys | None) -> None:
         """Ask the user now, once, whatever reaching these hosts would have to ask."""
         self.access = self.enter_context(prepared(hosts, self.access, confirm_keys))
-        self._shards = bool(hosts and self.options.use_ray)
-        if self._shards or any(host.via == "ray" for host in hosts):
+        self._workers = workers_for(hosts, self.options, self.access)
+        if self._workers or _on_nodes(hosts):
             self._start_ray()
 
     def _start_ray(self) -> None:
-        from fleet.campaign.cluster import ray_cluster
+        from fleet.campaign.ray.process import ray_process
 
-        if not self._has_ray:
-            self.enter_context(ray_cluster(self.options.ray_address))
-            self._has_ray = True
+        if not self.access.ray_socket:
+            socket = self.enter_context(ray_process(self.options.ray_address, self._workers))
+            self.access = replace(self.access, ray_socket=socket)
+
+    @property
+    def is_in_process(self) -> bool:
+        return not self._workers
 
     def spread(self, tasks: Mapping[str, Task], together: bool = False) -> Batches:
-        """Do the tasks, a fan-out's worth at once, in Ray's workers if this run uses them."""
+        """Do the tasks, a fan-out's worth at once or all together, in Ray's workers if this run uses them."""
         at_once = len(tasks) if together else self.options.fanout
-        if not self._shards:
+        if self.is_in_process:
             return in_threads(tasks, self.access, at_once)
         from fleet.campaign.ray.shards import in_shards
 
-        return in_shards(tasks, self.access, at_once)
+        return in_shards(tasks, self.access, at_once, self._workers)
 
     def gather(
         self, work: Callable[[Host, Access], Value], hosts: Sequence[Host]
@@ -79,6 +89,27 @@ class FanOut(ExitStack):
                 for name, news in batch:
                     answers[name] = news.error or answers[name] if isinstance(news, Ended) else news
         return answers
+
+
+def _on_nodes(hosts: Sequence[Host]) -> bool:
+    return any(host.via == "ray" or host.from_node for host in hosts)
+
+
+def workers_for(hosts: Sequence[Host], options: Options, access: Access) -> int:
+    """How many of Ray's workers reach the hosts. With none, this process's own threads do."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    count = min(len(hosts) // HOSTS_FOR_A_WORKER, cores // 2, MAX_WORKERS)
+    asked = options.use_ray or (options.use_ray is None and options.ray_address and not _on_nodes(hosts))
+    if asked and hosts:
+        return max(1, count)
+    if options.use_ray is False or count < 2 or len(hosts) <= options.fanout:
+        return 0
+    # Only paramiko keeps one interpreter busy: every other route has a process for each host.
+    with suppress(HostError):
+        sample = hosts[:: len(hosts) // 8]
+        if sum(route(host, access).way == "paramiko" for host in sample) * 2 > len(sample):
+            return count
+    return 0
 
 
 def on_each(

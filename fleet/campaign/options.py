@@ -39,4 +39,5 @@ class Options:
         if ssh_config and not ssh_config.exists():
             why = f"There is no SSH configuration at {ssh_config}."
             raise InputError("bad-option", why, "Check --ssh-config.")
-        return Access(ssh_config=ssh_config, accept_new=self.accept_new)
+        folder = Path(self.folder)
+        return Access(ssh_config, self.accept_new, folder if folder.is_dir() else None, self.visible_devices)

@@ -6,43 +6,61 @@ from collections.abc import Iterator
 from contextlib import closing
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import TYPE_CHECKING
+from itertools import takewhile
+from typing import TYPE_CHECKING, Any
 
 from fleet.campaign.events import Notice, StepProgress
-from fleet.campaign.fanout import Ended, FanOut
+from fleet.campaign.fanout import Ended, FanOut, Task
 from fleet.errors import HostError
 from fleet.records import Host, ProbeStep, Row
 from fleet.store.units import WHOLE_HOST, Unit
-from fleet.transport.connect import Access, open_channel
+from fleet.transport import connect
+from fleet.transport.connect import Access, allots_gpus, open_channel
 from fleet.transport.messages import Failure, Found, Hello, Record, Request, Result
-from fleet.transport.session import Session
+from fleet.transport.session import Session, wants
 
 if TYPE_CHECKING:
     from fleet.campaign.engine import Campaign
 
 # The pauses before the second and third try. They also let a cut-off agent free its GPUs.
 RETRY_PAUSES = (1.0, 3.0)
-# A connection cut just after the login can look like a login that ended by itself.
-TRANSIENT = {"connection-lost", "ssh-connection-lost", "ssh-no-shell", "no-agent", "worker-lost"}
+TRANSIENT = connect.TRANSIENT | {"worker-lost"}
 # Faults of the conversation itself. After any other error the host can still do its later steps.
-BROKEN = TRANSIENT | {"timeout", "malformed-record", "output-flood", "ssh-shell-stuck", "internal-error"}
+BROKEN = connect.BROKEN | {"worker-lost", "internal-error"}
 # What the agent calls a GPU whose UUID it cannot read.
 STAND_IN = "index-"
 
 
 def _probe(
-    host: Host, request: Request, access: Access, cancelled: threading.Event
+    host: Host,
+    request: Request,
+    kept: dict[str, Session],
+    later: list[ProbeStep],
+    access: Access,
+    cancelled: threading.Event,
 ) -> Iterator[Record | str]:
-    """The agent's records, each after whatever else the node has printed, if that is new."""
-    session, printed = Session(open_channel(host, access), host), ""
+    """The agent's records, each after whatever else the node has printed, if that is new.
+
+    With `later` steps, the session stays open in `kept`.
+    """
+    session, printed = kept.pop(host.name, None), ""
+    if session and not session.suits(request.step):
+        session.close()
+    if not (session and session.is_open):
+        session = Session(open_channel(host, access), host, keep=True, wants=wants([request.step, *later]))
     try:
         for record in session.run(request, cancelled):
             if printed != (printed := session.diagnostics):
                 yield printed
             yield record
+        if later and not cancelled.is_set():
+            kept[host.name] = session
     except HostError:
         yield session.diagnostics
         raise
+    finally:
+        if host.name not in kept:
+            session.close()
 
 
 @dataclass
@@ -97,9 +115,7 @@ class Probing:
             if not self._open:
                 return
             campaign.emit(self._progress)
-            tasks = {
-                name: partial(_probe, work.host, self._request(work)) for name, work in self._open.items()
-            }
+            tasks = self._tasks()
             with closing(self._fan.spread(tasks, together=bool(self._step.parts))) as batches:
                 for batch in batches:
                     shown = self._progress
@@ -112,11 +128,24 @@ class Probing:
                 campaign.recorder.flush()
                 time.sleep(pause)
 
-    def _request(self, work: _Attempt) -> Request:
-        options = self._campaign.options
-        return Request(
-            self._step, self._index, frozenset(work.settled), options.allow_busy, options.allow_patch
-        )
+    def _tasks(self) -> dict[str, Task]:
+        campaign, options, now = self._campaign, self._campaign.options, time.time()
+        following = (step for index, step in campaign.part.steps.items() if index > self._index)
+        later: list[Any] = list(takewhile(lambda step: isinstance(step, ProbeStep), following))
+        # Sessions wait for the next step only in this process, and no more of them than may work at once.
+        room = options.fanout if self._fan.is_in_process else 0
+        keepers = [host.name for host in campaign.part.plan.hosts if not allots_gpus(host)][:room]
+        allowed = (options.allow_busy, options.allow_patch)
+        return {
+            name: partial(
+                _probe,
+                work.host,
+                Request(self._step, self._index, frozenset(work.settled), *allowed, dispatched_at=now),
+                campaign.sessions,
+                later if name in keepers else [],
+            )
+            for name, work in self._open.items()
+        }
 
     def _take(self, work: _Attempt, news: Record | str | Ended, last_try: bool) -> None:
         if work.too_late and not isinstance(news, Ended):
@@ -151,7 +180,8 @@ class Probing:
             known = {gpu for gpu in known if not gpu.startswith(STAND_IN)}
         earlier = range(self._campaign.part.first_step, self._index)
         known |= {gpu for step in earlier for gpu, _ in tally.steps[name, step].done if gpu}
-        vanished = sorted(known.difference(gpus))
+        # A scheduler may allot other GPUs each time.
+        vanished = [] if allots_gpus(work.host) else sorted(known.difference(gpus))
         journal.note_found(name, self._index, gpus + vanished)
         tally.steps[name, self._index].expected = (work.attempt, len(gpus + vanished) * self._step.replicates)
         failure = HostError(

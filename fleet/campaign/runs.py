@@ -1,13 +1,11 @@
 """Run a plan, resume it, add a step to it, and say where it stands."""
 
-import os
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from fleet.campaign.engine import Campaign, unlisted_results
-from fleet.campaign.environment import environment
 from fleet.campaign.events import OnEvent, RunStarted
 from fleet.campaign.fanout import FanOut
 from fleet.campaign.options import Options
@@ -135,9 +133,7 @@ def resume(
         emit = _announce(on_event, saved.run_id, dataset.location, parts)
         tally, journal = _progress(dataset, saved), saved.journal()
         for part in parts:
-            confined = {"CUDA_VISIBLE_DEVICES": part.options.visible_devices or ""}
-            confined = {} if part.options.visible_devices is None else confined
-            with environment({**os.environ, **confined}), FanOut(part.options) as fan:
+            with FanOut(part.options) as fan:
                 unlisted = unlisted_results(dataset, saved.run_id, part, tally)
                 Campaign(dataset, saved.run_id, part, journal, tally, emit).drive(fan, confirm_keys, unlisted)
     return summarise(saved.run_id, dataset.location, tally, resumable=True)

@@ -123,7 +123,7 @@ def _cupy(checkup: "Checkup") -> str:
 
 def _kernel(checkup: "Checkup") -> str:
     if checkup.kernel_ran:
-        return f"compiled and ran ({checkup.compiler}, {checkup.runtime})"
+        return f"ran ({checkup.compiler}, {checkup.runtime})"
     states = {gpu.state for gpu in checkup.gpus}
     return "not tried, since no GPU is idle" if states and "idle" not in states else ""
 

@@ -31,9 +31,8 @@ def interruptible() -> Iterator[None]:
         raise Stop
 
     def repeat(*_: object) -> None:
-        is_held_back = signal.getsignal(received[0]) is not stop
         is_tidying_up = sys.exception() is not None
-        if not (is_held_back or is_tidying_up):
+        if not is_tidying_up:
             raise Stop
 
     claimed = [number for number, default in UNCLAIMED.items() if signal.getsignal(number) == default]

@@ -41,15 +41,8 @@ def setup(
     ]
 
 
-def _examine(host: Host, access: Access) -> Checkup:
-    checkup = examine(host, access)
-    of_cupy = [each for each in checkup.problems if "cupy" in each.code]
-    others = tuple(each for each in checkup.problems if each not in of_cupy)
-    return replace(checkup, problems=others, cupy_problem=of_cupy[0]) if of_cupy else checkup
-
-
 def _equip(host: Host, access: Access, dry_run: bool) -> Installation:
-    before = _examine(host, access)
+    before = examine(host, access)
     if not (before.cupy_problem and before.gpus):
         status: Literal["failed", "already-ready"] = "failed" if before.problems else "already-ready"
         return Installation(host.name, status, before, problems=before.problems)
@@ -62,7 +55,7 @@ def _equip(host: Host, access: Access, dry_run: bool) -> Installation:
         return Installation(host.name, "failed", before, problems=(Problem.of(error),))
     if dry_run:
         return planned
-    after = _examine(host, access)
+    after = examine(host, access)
     problems = after.problems
     if after.cupy_problem:
         # Running setup again would not help, so the next step is another.

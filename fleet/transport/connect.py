@@ -55,10 +55,10 @@ def route(host: Host, access: Access) -> Route:
 
 def open_channel(host: Host, access: Access, trust_key: bool = False) -> Channel:
     """Start a shell on the host. `trust_key` accepts and records a changed or unknown host key."""
-    if host.via == "ray":
-        from fleet.transport.ray_node import RayChannel
+    if host.via == "ray" or (host.from_node and host.via != "ssh"):
+        from fleet.transport.ray_node import relay_command
 
-        return RayChannel(host)  # type: ignore[return-value]
+        return CommandChannel([*relay_command(host, access), *command_for(host, {})], access.environment())
     if host.via == "ssh":
         from fleet.transport.ssh.channel import SshChannel
 

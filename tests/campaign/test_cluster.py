@@ -7,6 +7,7 @@ import threading
 import pytest
 
 import fleet as library
+from fleet.campaign.ray.process import PRIVATE
 from fleet.records import Host, Restart
 from tests.rig.campaigns import (
     Gate,
@@ -85,8 +86,6 @@ def test_kill_9_of_the_controller_stops_the_probe_on_a_node_and_resume_rejoins(t
 def test_a_node_is_restarted_and_found_again_under_its_new_id(
     tmp_path, cluster, dataset, boot_id, monkeypatch
 ):
-    import ray
-
     # The controller must not look like the head's machine, which would be refused for that reason alone.
     monkeypatch.setenv("FLEET_SYSTEM_ROOT", str(tmp_path))
 
@@ -102,9 +101,10 @@ def test_a_node_is_restarted_and_found_again_under_its_new_id(
     operator.start()
     hosts = [cluster.host(name, reboot=Restart(remote=f"echo {name} >> {request}")) for name in ("a", "head")]
     job = write_job(tmp_path, "config", {"reboot": {"timeout": "3m"}}, "config")
-    with cluster.joined():
-        summary = library.run(job, inventory=write_inventory(tmp_path, *hosts), dataset=dataset, yes=True)
-        assert sorted(node["Alive"] for node in ray.nodes() if node["NodeName"] == "a") == [False, True]
+    for name, value in cluster.env.items():
+        monkeypatch.setenv(name, value)
+    inventory = write_inventory(tmp_path, *hosts)
+    summary = library.run(job, inventory=inventory, dataset=dataset, ray_address=cluster.address, yes=True)
     operator.join()
 
     assert summary.restarts == {"host-rebooted": ["a"]}
@@ -114,11 +114,28 @@ def test_a_node_is_restarted_and_found_again_under_its_new_id(
     assert list(rows[rows["host"] == "a"]["boot"]) == ["first/", "second/"]
 
 
-def test_another_version_of_ray_is_named(cluster, dataset):
-    older = "import ray; ray.__version__ = '2.0.0'; from fleet.cli import main; main()"
-    command = [sys.executable, "-c", older, "run", "config", *joining(cluster, dataset)]
-    ran = subprocess.run(command, env={**os.environ, **cluster.env}, capture_output=True, text=True)
-    assert ran.returncode == 2
+def test_a_program_that_is_connected_to_a_cluster_reaches_its_nodes_and_keeps_its_ray(
+    tmp_path, cluster, dataset
+):
+    script = (
+        "import sys, ray, fleet\n"
+        "from ray._private import services\n"
+        "services.resolve_ip_for_localhost = str\n"
+        "ray.init(sys.argv[1])\n"
+        "before = dict(vars(services))\n"
+        "assert fleet.run('config', inventory=sys.argv[2], dataset=sys.argv[3]).ok\n"
+        "assert vars(services) == before and ray.nodes()"
+    )
+    words = [cluster.address, write_inventory(tmp_path, cluster.host("b")), dataset]
+    subprocess.run(
+        [sys.executable, "-c", script, *words], env={**os.environ, **PRIVATE, **cluster.env}, check=True
+    )
+
+
+def test_another_version_of_ray_is_named(tmp_path, cluster, dataset):
+    (tmp_path / "sitecustomize.py").write_text("import ray; ray.__version__ = '2.0.0'")
+    env = {**cluster.env, "PYTHONPATH": str(tmp_path)}
+    ran = fleet("run", "config", *joining(cluster, dataset), env=env, status=2)
     assert "[ray-version]: The cluster runs Ray 2." in ran.stderr
     assert "but fleet has Ray 2.0.0" in ran.stderr
 

@@ -2,14 +2,15 @@ import json
 import os
 import re
 import shutil
+import signal
 import subprocess
 import sys
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
 
-import fleet as library
+from fleet.campaign.fanout import workers_for
+from fleet.campaign.options import Options
 from tests.rig.campaigns import Gate, descendants, is_gone, started, table, write_job, write_probe
 from tests.rig.command import FLEET, fleet
 from tests.rig.sshd import wait_until
@@ -40,7 +41,9 @@ def test_listens_on_loopback_and_contacts_nothing_else(tmp_path, dataset, namesp
         "-o",
         trace,
     ]
-    subprocess.run([*LOOPBACK_ONLY, *strace, *FLEET, "run", "config", "--dataset", dataset], check=True)
+    subprocess.run(
+        [*LOOPBACK_ONLY, *strace, *FLEET, "run", "config", "--ray", "--dataset", dataset], check=True
+    )
 
     calls = [line for line in trace.read_text().splitlines() if "sa_family=AF_INET" in line]
     addresses = {re.search(r'inet_(?:addr\(|pton\(AF_INET6, )"([^"]+)"', line)[1] for line in calls}
@@ -52,7 +55,7 @@ def test_listens_on_loopback_and_contacts_nothing_else(tmp_path, dataset, namesp
 
 def test_needs_its_token_and_leaves_nothing_after_kill_9(tmp_path, dataset):
     gate = Gate(tmp_path, "local")
-    with started("run", write_job(tmp_path, gate.step), "--dataset", dataset) as controller:
+    with started("run", write_job(tmp_path, gate.step), "--ray", "--dataset", dataset) as controller:
         gate.visitors(1)
         (raylet,) = descendants(controller.pid, "--raylet_socket_name")
         folder, address = Path(flag(raylet, "temp_dir")).parent, flag(raylet, "gcs-address")
@@ -82,7 +85,7 @@ def test_agent_gets_the_users_environment_and_nothing_of_rays(tmp_path, dataset,
     monkeypatch.setenv("RAY_ADDRESS", "127.0.0.1:1")
     monkeypatch.setenv("TMPDIR", str(tmp_path))
     probe = write_probe(tmp_path / "env.py", "return [dict(os.environ)]")
-    fleet("run", write_job(tmp_path, {"probe": probe}), "--dataset", dataset)
+    fleet("run", write_job(tmp_path, {"probe": probe}), "--ray", "--dataset", dataset)
 
     seen = json.loads(table(dataset, "custom")["data"][0])
     assert seen.get("CUDA_VISIBLE_DEVICES") == visible
@@ -96,10 +99,10 @@ def test_a_library_user_can_run_twice_and_keeps_their_process_as_it_was(tmp_path
         "import os, signal, sys, psutil, fleet\n"
         "before = dict(os.environ), signal.getsignal(signal.SIGTERM)\n"
         "for _ in range(2):\n"
-        "    assert fleet.run('config', dataset=sys.argv[1]).ok\n"
+        "    assert fleet.run('config', dataset=sys.argv[1], use_ray=True).ok\n"
         "    assert (dict(os.environ), signal.getsignal(signal.SIGTERM)) == before\n"
         "    assert not psutil.Process().children()\n"
-        "assert 'duckdb' not in sys.modules and 'paramiko' not in sys.modules\n"
+        "assert 'ray' not in sys.modules\n"
     )
     # Ray would put the working folder first on its workers' path.
     (tmp_path / "secrets.py").write_text("raise SystemExit('shadowed')")
@@ -110,7 +113,7 @@ def test_a_library_user_can_run_twice_and_keeps_their_process_as_it_was(tmp_path
 @pytest.mark.parametrize("server", ["--raylet_socket_name", "--gcs_server_port"])
 def test_a_run_whose_ray_dies_ends_plainly(tmp_path, dataset, server):
     gate = Gate(tmp_path, "local")
-    with started("run", write_job(tmp_path, gate.step), "--dataset", dataset) as controller:
+    with started("run", write_job(tmp_path, gate.step), "--ray", "--dataset", dataset) as controller:
         (agent,) = gate.visitors(1)
         descendants(controller.pid, server)[0].kill()
         _, said = controller.communicate()
@@ -120,30 +123,34 @@ def test_a_run_whose_ray_dies_ends_plainly(tmp_path, dataset, server):
     wait_until(lambda: is_gone(agent))
 
 
-def test_campaigns_on_two_threads_share_one_ray(tmp_path, dataset):
-    gates = [Gate(tmp_path / name, "local") for name in "ab"]
-    with ThreadPoolExecutor() as pool:
-        runs = []
-        for name, gate in zip("ab", gates, strict=True):
-            runs.append(pool.submit(library.run, write_job(tmp_path / name, gate.step), dataset=dataset))
-            gate.visitors(1)
-        gates[0].open()
-        wait_until(lambda: len(table(dataset, "units")))
-        gates[1].open()
-    assert [run.result().ok for run in runs] == [True, True]
-    assert len(gates[1].visitors()) == 1
+def test_ctrl_c_while_ray_starts_leaves_nothing_behind(dataset):
+    with started("run", "config", "--ray", "--dataset", dataset) as controller:
+        wait_until(lambda: descendants(controller.pid, "--gcs_server_port"))
+        family = descendants(controller.pid)
+        os.killpg(controller.pid, signal.SIGINT)
+        _, said = controller.communicate()
+    assert controller.returncode == 130, said
+    wait_until(lambda: all(is_gone(process.pid) for process in family))
 
 
-def test_the_command_imports_no_analysis_library(dataset):
+def test_a_local_run_imports_nothing_heavy(dataset):
     imported = fleet("run", "config", "--dataset", dataset, env={"PYTHONPROFILEIMPORTTIME": "1"}).stderr
-    assert re.search(r"\| +ray\.actor$", imported, re.MULTILINE)
-    assert not re.search(r"\| +(pandas\.core|duckdb|scipy)$", imported, re.MULTILINE)
+    assert re.search(r"\| +pyarrow$", imported, re.MULTILINE)
+    assert not re.search(r"\| +(pandas|duckdb|scipy|ray|paramiko|pydantic)$", imported, re.MULTILINE)
 
 
-def test_without_ray_neither_ray_nor_paramiko_is_imported(dataset):
-    script = (
-        "import sys, fleet\n"
-        "assert fleet.run('config', dataset=sys.argv[1]).ok\n"
-        "assert not {'ray', 'paramiko'} & set(sys.modules)"
-    )
-    subprocess.run([sys.executable, "-c", script, dataset], check=True)
+@pytest.mark.parametrize(
+    ("hosts", "cores", "options", "workers"),
+    [
+        (16, 16, {}, 0),
+        (1024, 2, {}, 0),
+        (1024, 16, {}, 4),
+        (1024, 16, {"use_ray": False}, 0),
+        (1024, 16, {"fanout": 1024}, 0),
+        (1, 2, {"use_ray": True}, 1),
+        (1, 2, {"ray_address": "auto"}, 1),
+    ],
+)
+def test_ray_is_used_where_it_pays_or_is_asked_for(sshd, monkeypatch, hosts, cores, options, workers):
+    monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(cores))
+    assert workers_for(sshd.hosts(hosts), Options(**options), sshd.access) == workers

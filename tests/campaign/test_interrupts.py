@@ -7,7 +7,6 @@ import pytest
 
 COMMAND = """
 import signal, sys, time, fleet
-from fleet.campaign.ray.driver import uninterrupted
 from fleet.cli import main
 
 def stop():
@@ -29,12 +28,6 @@ def in_an_import():
     except BaseException:
         pass
     raise ImportError("initialization failed")
-
-def before_ray_starts():
-    Finalised()
-    with uninterrupted():
-        time.sleep(0.7)
-        print("started")
 
 def serve(**_):
     try:
@@ -58,7 +51,6 @@ main()
         ("SIGINT", "in_a_finaliser", ["tidied"]),
         ("SIGTERM", "in_generated_code", ["tidied"]),
         ("SIGTERM", "in_an_import", ["tidied"]),
-        ("SIGTERM", "before_ray_starts", ["started", "tidied"]),
     ],
 )
 def test_a_stop_is_never_lost_and_cuts_no_tidying_short(tmp_path, signal, where, done):

@@ -208,7 +208,7 @@ def test_a_lost_worker_is_replaced_and_its_probe_stopped(tmp_path, sshd, dataset
     with started("run", write_job(tmp_path, gate.step), "--ray", *arguments) as controller:
         (first,) = gate.visitors(1)
         wait_until(lambda: len(table(dataset, "units")))
-        (worker,) = descendants(controller.pid, "ray::_shard")
+        (worker,) = descendants(controller.pid, "ray::shard")
         os.kill(worker.pid, signal.SIGKILL)
         gate.visitors(2)
         wait_until(lambda: is_gone(first))

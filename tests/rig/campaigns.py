@@ -41,7 +41,7 @@ def write_job(folder, *steps):
 def write_inventory(folder, *hosts):
     def given(fields):
         return {
-            key: given(value) if isinstance(value, dict) else value
+            key.removesuffix("_node"): given(value) if isinstance(value, dict) else value
             for key, value in fields.items()
             if value and key != "name"
         }

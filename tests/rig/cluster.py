@@ -3,8 +3,8 @@
     with Cluster(tmp_path) as cluster:
         cluster.add_node("gpu-a", env=fake_gpus(...))
         fleet("run", "active", "-i", inventory, "--ray-address", cluster.address, env=cluster.env)
-        with cluster.joined():
-            open_channel(cluster.host("gpu-a"), Access())
+        with cluster.joined() as access:
+            open_channel(cluster.host("gpu-a"), access)
 
 The head is the controller's node. The others cannot import fleet, and no node has a CPU slot to give.
 """
@@ -12,15 +12,16 @@ The head is the controller's node. The others cannot import fleet, and no node h
 import json
 import os
 import secrets
+import signal
 import subprocess
 import sys
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
+from unittest.mock import patch
 
-from fleet.campaign.cluster import ray_cluster
-from fleet.campaign.environment import environment
-from fleet.campaign.ray import embedded
+from fleet.campaign.ray.process import PRIVATE, ray_janitor, ray_process
 from fleet.records import Host
+from fleet.transport.connect import Access
 from tests.rig.command import ROOT
 
 WITHOUT_FLEET = """
@@ -44,51 +45,64 @@ QUICK_FUNERALS = {
 class Cluster:
     """`env` is what a controller needs in order to join: the token."""
 
-    def __init__(self, folder):
+    def __init__(self, folder, ip=None, wrapper=()):
         self.env = {"RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": secrets.token_hex(32)}
         self.address = None
+        self._head = {"env": {}, "gpus": 0, "wrapper": wrapper, "ip": ip}
         self._nodes = {}
         self._started_with = {}
         self._without_fleet = Path(folder) / "without-fleet"
         self._without_fleet.mkdir(parents=True)
         (self._without_fleet / "sitecustomize.py").write_text(WITHOUT_FLEET)
 
-    def add_node(self, name, env=None, gpus=1):
+    def add_node(self, name, env=None, gpus=1, wrapper=(), ip=None):
+        """`wrapper` goes before the node's command, and `ip` is its address if that is not loopback."""
         env = {key: str(value) for key, value in (env or {}).items()}
         env["PYTHONPATH"] = ":".join(filter(None, [str(self._without_fleet), env.get("PYTHONPATH")]))
-        self._started_with[name] = {"env": env, "gpus": gpus}
+        self._started_with[name] = {"env": env, "gpus": gpus, "wrapper": wrapper, "ip": ip}
         self.start_node(name)
         return self.host(name)
 
     def start_node(self, name):
         """Start a node, or one that was stopped. It gets a new node id."""
         order = {"name": name, "address": self.address, **self._started_with[name]}
-        self._nodes[name] = node = subprocess.Popen(
-            [sys.executable, "-m", __name__, json.dumps(order)],
-            stdin=subprocess.PIPE,
+        janitor = self._nodes[name] = ray_janitor()
+        node = subprocess.Popen(
+            [
+                *order.pop("wrapper"),
+                sys.executable,
+                "-m",
+                __name__,
+                json.dumps({**order, "folder": janitor.folder}),
+            ],
             stdout=subprocess.PIPE,
             text=True,
             cwd=ROOT,
-            env={**os.environ, **embedded.SETTINGS, **self.env},
+            env={**os.environ, **PRIVATE, **self.env},
+            start_new_session=True,
         )
-        self.address = node.stdout.readline().strip()
+        janitor.watch(node)
+        with node.stdout:
+            self.address = node.stdout.readline().strip()
         assert self.address, f"the Ray node {name} did not start"
 
     def stop_node(self, name):
         """Kill the node and its workers, as a power cut would."""
-        self._nodes.pop(name).communicate()
+        self._nodes.pop(name).close()
 
     def host(self, name, **fields):
         return Host(name, via="ray", address=name, **fields)
 
     @contextmanager
     def joined(self):
-        """Make this process a driver."""
-        with environment({**os.environ, **self.env}), ray_cluster(self.address):
-            yield
+        """Gives an Access that reaches the nodes."""
+        with ExitStack() as stack:
+            with patch.dict(os.environ, self.env):
+                socket = stack.enter_context(ray_process(self.address, 0))
+            yield Access(ray_socket=socket)
 
     def __enter__(self):
-        self._started_with["head"] = {"env": {}, "gpus": 0}
+        self._started_with["head"] = self._head
         self.start_node("head")
         return self
 
@@ -97,27 +111,17 @@ class Cluster:
             self.stop_node(name)
 
 
-def _be_a_node(name, address, env, gpus):
-    from ray._private.node import Node
-    from ray._private.parameter import RayParams
+def _be_a_node(name, address, env, gpus, ip, folder):
+    from fleet.campaign.ray.embedded import SYSTEM_CONFIG, start_node
 
     os.environ.update(env)
-    servers = embedded.Servers()
-    os.chdir(servers.folder)
-    parameters = RayParams(
-        gcs_address=address,
-        node_name=name,
-        num_cpus=0,
-        num_gpus=gpus,
-        object_store_memory=embedded.SMALLEST_OBJECT_STORE,
-        temp_dir=servers.folder,
-        _system_config=None if address else {**embedded.SYSTEM_CONFIG, **QUICK_FUNERALS},
+    os.chdir(folder)
+    config = {} if address else {"_system_config": {**SYSTEM_CONFIG, **QUICK_FUNERALS}}
+    node = start_node(
+        Path(folder), address, node_name=name, node_ip_address=ip, num_cpus=0, num_gpus=gpus, **config
     )
-    with embedded.quietly(servers):
-        node = Node(parameters, head=not address, shutdown_at_exit=False)
     print(node.gcs_address, flush=True)
-    sys.stdin.read()
-    servers.sweep()
+    signal.pause()
 
 
 if __name__ == "__main__":

@@ -16,6 +16,7 @@ from fleet.errors import FleetError
 from fleet.planning.units import unit_id
 from fleet.records import Host, ProbeStep, RebootStep, Row
 from fleet.store.units import Unit
+from fleet.transport.connect import allots_gpus
 from fleet.transport.messages import Failure
 
 if TYPE_CHECKING:
@@ -62,7 +63,7 @@ class Recorder:
             {
                 **self._provenance(host, index),
                 **self._labels(index),
-                "partial": host.via == "slurm" or (host.via == "local" and is_confined and not host.replay),
+                "partial": allots_gpus(host) or (host.via == "local" and is_confined and not host.replay),
                 "machine": machine if host.via == "local" else None,
             }
             for index in self._part.steps.keys() - self._tally.scoped

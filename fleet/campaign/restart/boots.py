@@ -17,26 +17,12 @@ HOST_REBOOTED, CONTAINER_RESTARTED = "host-rebooted", "container-restarted"
 class Sighting:
     boot: str
     host_key: str | None
+    in_use: bool = False
 
 
-def sight(channel: Channel, host: Host, timeout: float, cuda: bool = False) -> Sighting:
-    hello, _ = ask(channel, host, "ready", {"cuda": cuda}, min(timeout, ANSWER_SECONDS))
-    return Sighting(hello.boot, getattr(channel, "host_key", None))
-
-
-def reopen(host: Host, access: Access, old_key: str | None) -> Channel:
-    """Connect after a restart. The old key is welcome at a new address; a new key needs the host's opt-in."""
-    if host.via != "ssh":
-        return open_channel(host, access)
-    from fleet.transport.ssh.trust import Trust, UnknownKey, fingerprint
-
-    try:
-        return open_channel(host, access, trust_key=bool(host.reboot and host.reboot.accept_new_key))
-    except UnknownKey as error:
-        if fingerprint(error.offered.key) != old_key:
-            raise
-        Trust(error.offered.settings, access).record(error.offered.key)
-    return open_channel(host, access)
+def sight(channel: Channel, host: Host, timeout: float, **questions: bool) -> Sighting:
+    hello, answer = ask(channel, host, "ready", questions, min(timeout, ANSWER_SECONDS))
+    return Sighting(hello.boot, channel.host_key, bool(answer.get("in_use")))
 
 
 def restart_between(before: str, after: str) -> str | None:
@@ -48,9 +34,9 @@ def restart_between(before: str, after: str) -> str | None:
     return None
 
 
-def restartable_boot(host: Host, access: Access) -> Sighting:
+def restartable_boot(host: Host, access: Access, allow_busy: bool) -> Sighting:
     """Raises HostError for a machine that must not be restarted."""
-    seen = sight(open_channel(host, access), host, ANSWER_SECONDS)
+    seen = sight(open_channel(host, access), host, ANSWER_SECONDS, in_use=not (allow_busy or host.replay))
     if not seen.boot.strip("/"):
         raise HostError(
             "boot-unreadable",
@@ -67,13 +53,23 @@ def restartable_boot(host: Host, access: Access) -> Sighting:
     if host.via == "ray":
         from fleet.transport.ray_node import find_node
 
-        if "node:__internal_head__" in find_node(host)["Resources"]:
+        if "node:__internal_head__" in find_node(host.address, access)["Resources"]:
             raise HostError(
                 "is-ray-head",
                 "Not restarted: the Ray cluster would end with its head node.",
                 "Reach this machine by SSH instead.",
             )
+    if seen.in_use:
+        raise host_busy()
     return seen
+
+
+def host_busy() -> HostError:
+    return HostError(
+        "host-busy",
+        "Not restarted: one of its GPUs is running other work.",
+        "Run `fleet resume` when it is idle, or with --allow-busy.",
+    )
 
 
 def address_of(host: Host) -> str:

@@ -7,6 +7,7 @@ from fleet.campaign.options import Options
 from fleet.errors import InputError
 from fleet.records import Host, Plan, RebootStep
 from fleet.text import to_json
+from fleet.transport.connect import route
 
 
 def to_be_restarted(plan: Plan) -> tuple[Host, ...]:
@@ -35,9 +36,6 @@ def get_consent(plan: Plan, yes: bool, confirm: Callable[[Plan], bool] | None) -
 
 def restart_terms(host: Host, options: Options) -> str:
     """A digest of which machine is restarted, and how. An SSH alias counts as where it leads."""
-    from fleet.transport.ssh.settings import settings_for
-
-    hops = settings_for(host, options.access()).hops() if host.via == "ssh" else []
-    route = [(hop.hostname, hop.port, hop.user, hop.proxy_command) for hop in hops]
-    terms = to_json([host.via, host.address or host.name, route, host.reboot])
+    words = route(host, options.access()).words
+    terms = to_json([host.via, host.address or host.name, host.from_node, host.options, words, host.reboot])
     return hashlib.sha256(terms.encode()).hexdigest()

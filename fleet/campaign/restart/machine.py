@@ -13,7 +13,6 @@ from fleet.campaign.restart.boots import (
     ANSWER_SECONDS,
     Sighting,
     address_of,
-    reopen,
     restart_between,
     restartable_boot,
     sight,
@@ -22,7 +21,7 @@ from fleet.campaign.shell import Hook
 from fleet.errors import HostError, InputError
 from fleet.planning.hosts import parse_target
 from fleet.records import Host, ProbeStep, RebootStep, Row
-from fleet.transport.connect import Access, open_channel
+from fleet.transport.connect import Access, open_channel, reopen
 from fleet.transport.session import ask
 
 if TYPE_CHECKING:
@@ -64,7 +63,7 @@ class MachineRestart:
         host = self._hosts[0]
         assert host.reboot
         # Earlier batches may have taken hours, and the proof must start from the boot that is running now.
-        seen = restartable_boot(host, access)
+        seen = restartable_boot(host, access, self._campaign.options.allow_busy)
         if host.reboot.local:
             self._commit(seen, cancelled)
             self._local = Hook(host.reboot.local, host, self._campaign.options.folder, self._step.timeout)

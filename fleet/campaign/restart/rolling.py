@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 
 from fleet.campaign.events import Notice, StepProgress
 from fleet.campaign.fanout import Ended, FanOut, Task, in_threads
-from fleet.campaign.restart.boots import restartable_boot
+from fleet.campaign.restart.boots import host_busy, restartable_boot
 from fleet.campaign.restart.machine import MachineRestart, RestartResult
 from fleet.errors import HostError
 from fleet.records import Host, RebootStep
@@ -88,7 +88,9 @@ class RollingRestart:
     def _machines(self, hosts: list[Host]) -> list[Machine]:
         """Group the hosts by the boot that they are in, and refuse the machines that may not be restarted."""
         by_boot: dict[str, Machine] = defaultdict(list)
-        seen = self._fan.gather(restartable_boot, hosts)
+        seen = self._fan.gather(
+            partial(restartable_boot, allow_busy=self._campaign.options.allow_busy), hosts
+        )
         for host in hosts:
             if isinstance(sighting := seen[host.name], HostError):
                 self._record(RestartResult(host, None, sighting))
@@ -118,11 +120,7 @@ class RollingRestart:
                 return HostError("already-restarted", why, "List the machine once in the inventory.")
         earlier = [tally.steps[host.name, index] for host in machine for index in range(self._index)]
         if any(row["error_code"] == "gpu-busy" for step in earlier for row in step.failed.values()):
-            return HostError(
-                "host-busy",
-                "Not restarted: one of its GPUs is running other work.",
-                "Run `fleet resume` when it is idle, or with --allow-busy.",
-            )
+            return host_busy()
         # One dead GPU does not hold back the others, but with no result there is nothing to match.
         # A driver that was upgraded under its running kernel module is mended by the restart.
         lacking = [step for step in earlier if not step.done or WHOLE_HOST in step.failed]

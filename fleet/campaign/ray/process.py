@@ -1,0 +1,107 @@
+"""The controller's side of the Ray process. Nothing here imports Ray, or changes this process."""
+
+import os
+import pickle
+import secrets
+import subprocess
+import sys
+import tempfile
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from contextlib import closing, contextmanager
+from dataclasses import replace
+from pathlib import Path
+
+import fleet
+from fleet.errors import FleetError, InputError
+from fleet.records import Host
+from fleet.transport.access import Access
+from fleet.transport.janitor import Janitor
+from fleet.transport.ray_node import live_nodes
+
+QUIET = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0"}
+# Despite its name, the second makes Ray use loopback on any system.
+PRIVATE = {**QUIET, "RAY_AUTH_MODE": "token", "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
+# Ray's sockets lie some 85 characters below this, and a socket's path may have 107.
+LONGEST_TEMP_FOLDER = 20
+_PROGRAM = """import pickle, sys
+sys.path[:], order = pickle.load(sys.stdin.buffer)
+from fleet.campaign.ray.driver import main
+main(*order)"""
+
+
+def ray_janitor() -> Janitor:
+    parent = tempfile.gettempdir()
+    return Janitor("fleet-", parent if len(parent) <= LONGEST_TEMP_FOLDER else "/tmp")
+
+
+@contextmanager
+def ray_process(address: str | None, workers: int) -> Iterator[Path]:
+    """Join the cluster at `address`, else the caller's own, else start one. Gives the socket to talk to."""
+    if not address and "ray" in sys.modules and sys.modules["ray"].is_initialized():
+        address = sys.modules["ray"].get_runtime_context().gcs_address
+    env = {**os.environ, **QUIET}
+    if not address:
+        # The user's RAY_* variables describe some other cluster.
+        env = {name: value for name, value in env.items() if not name.startswith("RAY_")}
+        env |= {**PRIVATE, "RAY_AUTH_TOKEN": secrets.token_hex(32)}
+    # The working folder stays off the path, where a user's secrets.py would hide the real one.
+    path = [str(Path(each).absolute()) for each in (*filter(None, sys.path), Path(fleet.__file__).parents[1])]
+    with closing(ray_janitor()) as janitor:
+        folder = Path(janitor.folder)
+        with (folder / "log").open("wb") as log:
+            process = subprocess.Popen(
+                [sys.executable, "-c", _PROGRAM],
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=log,
+                env=env,
+                cwd=folder,
+                start_new_session=True,
+            )
+        janitor.watch(process)
+        assert process.stdin and process.stdout
+        with process.stdin, process.stdout:
+            pickle.dump((path, (address, workers, folder / "calls")), process.stdin)
+            process.stdin.flush()
+            refusal = process.stdout.read()
+        if refusal != pickle.dumps(None):
+            raise pickle.loads(refusal) if refusal else _start_failed(folder / "log")
+        yield folder / "calls"
+
+
+def _start_failed(log: Path) -> FleetError:
+    why = log.read_text(errors="replace").strip().rpartition("\n")[2]
+    return FleetError(
+        "ray-start-failed",
+        f"Ray did not start on this machine: {why}",
+        "Check that the temporary folder has room and that the loopback interface is up.",
+    )
+
+
+def expand_ray_hosts(hosts: Sequence[Host], access: Access) -> tuple[Host, ...]:
+    """Replace each Ray host that names no node by one host for each GPU node, called HOST/NODE."""
+    nodes = live_nodes(access)
+    # A node's name, by default its address, outlasts a restart. Its id does not.
+    uses = Counter(node["NodeName"] for node in nodes)
+    names = sorted(
+        node["NodeName"] if uses[node["NodeName"]] == 1 else node["NodeID"]
+        for node in nodes
+        if node["Resources"].get("GPU")
+    )
+    if not names:
+        raise InputError(
+            "no-ray-gpus",
+            "The inventory asks for Ray's GPU nodes, and this Ray has none.",
+            "Name the cluster with --ray-address, or give the host a node's `address`.",
+        )
+    expanded: list[Host] = []
+    for host in hosts:
+        if host.via == "ray" and host.address is None:
+            groups = (*host.groups, host.name)
+            expanded += [
+                replace(host, name=f"{host.name}/{name}", address=name, groups=groups) for name in names
+            ]
+        else:
+            expanded.append(host)
+    return tuple(expanded)
