@@ -1,4 +1,4 @@
-"""The long form of the fault test: python -m benchmarks.faults [--faults 100] [--seed 1]"""
+"""The long form of the fault test: python -m benchmarks.faults [--faults 1000] [--seed 1]"""
 
 import argparse
 import json
@@ -11,7 +11,7 @@ from tests.rig.faults import survive
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--faults", type=int, default=100)
+    parser.add_argument("--faults", type=int, default=1000)
     parser.add_argument("--seed", type=int, default=1)
     options = parser.parse_args()
     began = time.monotonic()

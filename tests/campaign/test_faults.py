@@ -1,8 +1,9 @@
 import pytest
 
-from tests.rig.faults import FAULTS, survive
+from tests.rig.faults import FAULTS, SETUPS, survive
 
 
 @pytest.mark.timeout(900)
 def test_no_result_is_lost_or_doubled_under_each_kind_of_fault(tmp_path):
-    assert survive(tmp_path, faults=len(FAULTS), seed=1)["faults"] == dict.fromkeys(FAULTS, 1)
+    outcome = survive(tmp_path, 1, seed=1, setups=SETUPS[:1], enough=lambda struck: len(struck) == len(FAULTS))
+    assert outcome["faults"].keys() == set(FAULTS)

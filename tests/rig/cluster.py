@@ -49,7 +49,7 @@ class Cluster:
         self.env = {"RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": secrets.token_hex(32)}
         self.address = None
         self._head = {"env": {}, "gpus": 0, "wrapper": wrapper, "ip": ip}
-        self._nodes = {}
+        self._nodes, self._pids = {}, {}
         self._started_with = {}
         self._without_fleet = Path(folder) / "without-fleet"
         self._without_fleet.mkdir(parents=True)
@@ -82,6 +82,7 @@ class Cluster:
             start_new_session=True,
         )
         janitor.watch(node)
+        self._pids[name] = node.pid
         with node.stdout:
             self.address = node.stdout.readline().strip()
         assert self.address, f"the Ray node {name} did not start"
@@ -89,6 +90,9 @@ class Cluster:
     def stop_node(self, name):
         """Kill the node and its workers, as a power cut would."""
         self._nodes.pop(name).close()
+
+    def pid(self, name):
+        return self._pids[name]
 
     def host(self, name, **fields):
         return Host(name, via="ray", address=name, **fields)
