@@ -1,9 +1,12 @@
-"""How each tool in the fan-out benchmark runs the agent on every host, and where it leaves the answers."""
+"""How each tool in the fan-out benchmark runs the job on every host, and where it leaves the answers."""
 
 import json
 import os
 import subprocess
 import sys
+import tempfile
+import time
+from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -13,49 +16,91 @@ from tests.rig.command import FLEET
 from tests.rig.sshd import USER, Sshd
 
 MARKER = "fleet"
-SHELL_LOOP = """
-scp -q -F "$CONFIG" "$AGENT" "$0:$REMOTE/$0.py" &&
-ssh -F "$CONFIG" "$0" python3 "$REMOTE/$0.py" > "out/$0"
-"""
 PYINFRA_DEPLOY = """
 from pathlib import Path
 from pyinfra import host
 from pyinfra.operations import python
 
 def collect():
-    _, output = host.run_shell_command("python3 -", _stdin=Path({agent!r}).read_text())
+    _, output = host.run_shell_command("sh -s", _stdin=Path({script!r}).read_text())
     Path("out", host.name).write_text(output.stdout)
 
 python.call(function=collect)
 """
+PARALLEL_SSH = """
+import sys
+from pathlib import Path
+from gevent.pool import Pool
+from pssh.clients import SSHClient
+
+script, port, key, fanout, *hosts = sys.argv[1:]
+text = Path(script).read_text()
+
+def collect(host):
+    client = SSHClient(host, port=int(port), pkey=key, allow_agent=False, keepalive_seconds=0)
+    output = client.run_command("sh -s")
+    output.stdin.write(text)
+    client._eagain(output.channel.send_eof)
+    Path("out", host).write_text("\\n".join(output.stdout))
+
+Pool(int(fanout)).map(collect, hosts)
+"""
+
+
+@dataclass(frozen=True)
+class Work:
+    """One job, as fleet's `job` and as a shell `script` that runs the same agent. A host owes `units`."""
+
+    job: Path
+    script: Path
+    units: int
+
+
+@dataclass(frozen=True)
+class Cost:
+    """`cpu` is that of the command and the children that it waited for."""
+
+    seconds: float
+    cpu: float
 
 
 @dataclass(frozen=True)
 class Round:
-    """One tool's turn. It runs in `folder`, and leaves one file for each host in `folder`/out."""
+    """One tool's turn. It runs in `folder`, and leaves a dataset there, or a file for each host in out/."""
 
     sshd: Sshd
+    port: int
     hosts: list[str]
     fanout: int
-    agent: Path
-    rivals: Path
+    work: Work
+    peers: Path
     folder: Path
 
-    def call(self, *command: object, stdin: str = "", **env: object) -> None:
+    def call(self, *command: object, stdin: str = "", **env: object) -> Cost:
         variables = {**os.environ, **{name: str(value) for name, value in env.items()}}
-        words = [str(word) for word in command]
-        done = subprocess.run(
-            words, input=stdin, cwd=self.folder, env=variables, capture_output=True, text=True
-        )
-        if done.returncode:
-            sys.exit(f"{words[0]} failed:\n{done.stdout[-2000:]}\n{done.stderr[-2000:]}")
+        with self.write("input", stdin).open() as given, tempfile.TemporaryFile("w+") as said:
+            began = time.perf_counter()
+            child = subprocess.Popen(
+                list(map(str, command)), stdin=given, stdout=said, stderr=said, cwd=self.folder, env=variables
+            )
+            _, child.returncode, usage = os.wait4(child.pid, 0)
+            cost = Cost(time.perf_counter() - began, usage.ru_utime + usage.ru_stime)
+            if child.returncode:
+                said.seek(0)
+                sys.exit(f"{command[0]} failed:\n{said.read()[-2000:]}")
+        self.verify()
+        return cost
 
     def write(self, name: str, text: str) -> Path:
         (self.folder / name).write_text(text)
         return self.folder / name
 
-    def fleet_command(self) -> list[object]:
-        inventory = self.write("hosts.txt", "\n".join(self.hosts))
+    def fleet_command(self, **settings: object) -> list[object]:
+        """`settings` are every host's, in the inventory."""
+        if settings:
+            inventory = self.write("hosts.json", json.dumps({"hosts": dict.fromkeys(self.hosts, settings)}))
+        else:
+            inventory = self.write("hosts.txt", "\n".join(self.hosts))
         options = [
             "--ssh-config",
             self.sshd.ssh_config,
@@ -64,76 +109,70 @@ class Round:
             "--dataset",
             self.folder / "data",
         ]
-        return [*FLEET, "run", "config", "-i", inventory, *options]
+        return [*FLEET, "run", self.work.job, "-i", inventory, *options]
 
     def verify(self) -> None:
-        """Every host must have answered, once, with a whole result."""
+        """Every host must have given each of its results, whole."""
         if (self.folder / "data").exists():
-            rows = Dataset(self.folder / "data").arrow("hosts", ["host", "fingerprint_sha256"]).to_pylist()
+            results = Counter(
+                row["host"] for row in Dataset(self.folder / "data").rows("units", ["host"], status="ok")
+            )
         else:
-            rows = [
-                {**row, "host": path.name} for path in (self.folder / "out").iterdir() for row in _rows(path)
-            ]
-        answered = sorted(row["host"] for row in rows if len(row["fingerprint_sha256"]) == 64)
-        if answered != sorted(self.hosts):
-            sys.exit(f"{len(answered)} good results from {len(self.hosts)} hosts in {self.folder}")
+            results = Counter({path.name: _results(path) for path in (self.folder / "out").iterdir()})
+        if results != dict.fromkeys(self.hosts, self.work.units):
+            sys.exit(f"{results.total()} results from {len(self.hosts)} hosts in {self.folder}")
 
 
-def _rows(path: Path) -> list[dict]:
+def _results(path: Path) -> int:
     text = path.read_text()
     lines = (json.loads(text)["stdout"] if text.startswith("{") else text).encode().splitlines()
-    records = filter(None, (unframe(MARKER, line) for line in lines))
-    return [row for record in records if record["kind"] == "result" for row in record["rows"]]
+    return sum(record["kind"] == "result" for line in lines if (record := unframe(MARKER, line)))
 
 
-def scp_and_ssh(turn: Round) -> None:
-    places = {"CONFIG": turn.sshd.ssh_config, "AGENT": turn.agent, "REMOTE": turn.folder}
-    turn.call(
-        "xargs", "-n1", f"-P{turn.fanout}", "sh", "-c", SHELL_LOOP, stdin="\n".join(turn.hosts), **places
-    )
+def fleet_run(turn: Round) -> Cost:
+    return turn.call(*turn.fleet_command())
 
 
-def clustershell(turn: Round) -> None:
-    options = [
-        "-S",
-        "-f",
-        turn.fanout,
-        "-o",
-        f"-F {turn.sshd.ssh_config}",
-        "-u",
-        0,
-        "-t",
-        120,
-        "--outdir",
-        "out",
-    ]
-    hosts = ",".join(turn.hosts)
-    turn.call(turn.rivals / "bin/clush", *options, "-w", hosts, "python3 -", stdin=turn.agent.read_text())
+def ssh_loop(turn: Round) -> Cost:
+    each = f'exec ssh -F {turn.sshd.ssh_config} "$0" sh -s < {turn.work.script} > "out/$0"'
+    return turn.call("xargs", "-n1", f"-P{turn.fanout}", "sh", "-c", each, stdin="\n".join(turn.hosts))
 
 
-def pyinfra(turn: Round) -> None:
+def clustershell(turn: Round) -> Cost:
+    options = f"-S -f {turn.fanout} -u 0 -t 120 --outdir out -w {','.join(turn.hosts)}".split()
+    command = [turn.peers / "bin/clush", *options, "-o", f"-F {turn.sshd.ssh_config}", "sh -s"]
+    return turn.call(*command, stdin=turn.work.script.read_text())
+
+
+def parallel_ssh(turn: Round) -> Cost:
+    """It checks no host keys."""
+    given = [turn.work.script, turn.port, turn.sshd.client_key, turn.fanout, *turn.hosts]
+    return turn.call(turn.peers / "bin/python", "-c", PARALLEL_SSH, *given)
+
+
+def pyinfra(turn: Round) -> Cost:
     # pyinfra reads no wildcard in known_hosts, so it is spared that check.
     data = {
         "ssh_user": USER,
-        "ssh_port": turn.sshd.port,
+        "ssh_port": turn.port,
         "ssh_key": str(turn.sshd.client_key),
         "ssh_config_file": os.devnull,
         "ssh_known_hosts_file": os.devnull,
         "ssh_strict_host_key_checking": "no",
     }
     inventory = turn.write("inventory.py", f"hosts = {(turn.hosts, data)!r}")
-    deploy = turn.write("deploy.py", PYINFRA_DEPLOY.format(agent=str(turn.agent)))
-    turn.call(
-        turn.rivals / "bin/pyinfra", "-y", "--parallel", turn.fanout, inventory, deploy, HOME=turn.folder
+    deploy = turn.write("deploy.py", PYINFRA_DEPLOY.format(script=str(turn.work.script)))
+    return turn.call(
+        turn.peers / "bin/pyinfra", "-y", "--parallel", turn.fanout, inventory, deploy, HOME=turn.folder
     )
 
 
-def ansible(turn: Round) -> None:
+def ansible(turn: Round) -> Cost:
     """The `command` module, pipelined over one connection, with no facts and no search for an interpreter."""
-    task = json.dumps({"cmd": "python3 -", "stdin": f"{{{{ lookup('file', '{turn.agent}') }}}}"})
+    task = json.dumps({"cmd": "sh -s", "stdin": f"{{{{ lookup('file', '{turn.work.script}') }}}}"})
     inventory = turn.write("hosts.ini", "\n".join(turn.hosts))
-    turn.call(
-        *(turn.rivals / "bin/ansible", "all", "-i", inventory, "-f", turn.fanout, "--tree", "out"),
+    return turn.call(
+        *(turn.peers / "bin/ansible", "all", "-i", inventory, "-f", turn.fanout, "--tree", "out"),
         *("-m", "command", "-a", task),
         ANSIBLE_SSH_ARGS=f"-F {turn.sshd.ssh_config}",
         ANSIBLE_PIPELINING=1,

@@ -41,7 +41,12 @@ def survive(folder, faults, seed, setups=SETUPS, enough=lambda _: True):
         for number, setup in enumerate(itertools.cycle(setups), 1):
             trial.campaign(*setup)
             if trial.struck.total() >= faults and enough(trial.struck):
-                return {"faults": trial.struck, "engines": trial.engines, "campaigns": number, "units": trial.units}
+                return {
+                    "faults": trial.struck,
+                    "engines": trial.engines,
+                    "campaigns": number,
+                    "units": trial.units,
+                }
     return None
 
 
@@ -65,7 +70,9 @@ class _Trial:
         self.struck, self.engines, self.units = Counter(), Counter(), 0
         self._folder, self._rng = folder, rng
         self._dataset = folder / "data"
-        self._servers = {route: stack.enter_context(Sshd(folder / route)) for route in ("paramiko", "ssh", "from")}
+        self._servers = {
+            route: stack.enter_context(Sshd(folder / route)) for route in ("paramiko", "ssh", "from")
+        }
         self._cluster = stack.enter_context(Cluster(folder / "cluster"))
         self._cluster.add_node("site")
         self._env = {"XDG_STATE_HOME": str(folder / "state"), **self._cluster.env}
@@ -83,18 +90,30 @@ class _Trial:
         name = f"{route}{number}"
         if route in self._servers:
             host = replace(self._servers[route].host(), name=name, address=None)
-            return replace(host, from_node="site", options=("-F", str(self._config))) if route == "from" else host
+            return (
+                replace(host, from_node="site", options=("-F", str(self._config)))
+                if route == "from"
+                else host
+            )
         # The variable tells this route's agents from the local ones.
         fields = {"command": {"command": ("env", "BY_COMMAND=1")}, "ray": {"address": "site"}}
         return Host(name, via=route, **fields.get(route, {}))
 
     def campaign(self, in_workers, has_cluster):
         routes = ROUTES if has_cluster else ROUTES[:-2]
-        hosts = [replace(self._host(route, n), replay=self._tape) for n in range(HOSTS_OF_A_ROUTE) for route in routes]
+        hosts = [
+            replace(self._host(route, n), replay=self._tape)
+            for n in range(HOSTS_OF_A_ROUTE)
+            for route in routes
+        ]
         command = ["run", write_job(self._folder, *STEPS), "-i", write_inventory(self._folder, *hosts)]
         command += ["--ssh-config", self._config, "--fanout", 6, "--ray" if in_workers else "--no-ray"]
         command += ["--ray-address", self._cluster.address] * has_cluster
-        passing = [f"dropped-{route}" for route in routes] + ["lost-worker"] * in_workers + ["lost-relay"] * has_cluster
+        passing = (
+            [f"dropped-{route}" for route in routes]
+            + ["lost-worker"] * in_workers
+            + ["lost-relay"] * has_cluster
+        )
         fatal = [fault for fault in FATAL if fault != "lost-ray" or in_workers or has_cluster]
 
         shutil.rmtree(self._dataset, ignore_errors=True)
@@ -126,7 +145,10 @@ class _Trial:
         assert controller.returncode in {0, 3, *FATAL.get(fatal, ())}, (fatal, controller.returncode, said)
         if controller.returncode not in (0, 3):
             self.struck[fatal] += 1
-        left = [*family, *(pid for route in ROUTES[2:] for pid in self._victims(f"dropped-{route}", controller))]
+        left = [
+            *family,
+            *(pid for route in ROUTES[2:] for pid in self._victims(f"dropped-{route}", controller)),
+        ]
         wait_until(lambda: all(map(is_gone, left)))
         self._check_rows()
         return controller.returncode == 0
@@ -170,7 +192,8 @@ class _Trial:
             return [
                 pid
                 for pid in agents
-                if (route == "command") == (b"BY_COMMAND" in (_quietly(Path(f"/proc/{pid}/environ").read_bytes) or b""))
+                if (route == "command")
+                == (b"BY_COMMAND" in (_quietly(Path(f"/proc/{pid}/environ").read_bytes) or b""))
             ]
         word, *roots = {
             "ray": ("fleet_agent", site),
