@@ -10,7 +10,8 @@ import numpy as np
 import pandas as pd
 
 from fleet.analysis.distances import distances
-from fleet.analysis.measurements import Measurements, blocks, is_set
+from fleet.analysis.measurements import Measurements, is_set
+from fleet.analysis.vectors import spans as slices
 from fleet.analysis.verdicts.calibration import Calibration, vouches_for
 from fleet.analysis.verdicts.decision import Verdict, judge
 from fleet.analysis.visits import visit_means, visit_numbers
@@ -140,7 +141,7 @@ def _look_alikes(
     for group in groups if strangers else []:
         numbers, means = visit_means(group, visits)
         rows = np.flatnonzero(np.isin(numbers, strangers))
-        for block in blocks(len(rows)):
+        for block in slices(len(rows), 1, 512):
             for row, apart in zip(rows[block], distances(means[rows[block]], means), strict=True):
                 others = np.flatnonzero(uuids[numbers[:row]] != uuids[numbers[row]])
                 if len(others):

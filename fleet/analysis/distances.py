@@ -1,27 +1,41 @@
 """Euclidean distances by matrix products, and the seeded samples that bound their cost."""
 
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from fleet.analysis.vectors import Matrix, PiecedMatrix, spans
+
 # Squared distances this small, relative to the squared lengths they came from, are rounding.
 ROUNDING = 1e-12
 SEED = 0
+# Distances that agree this closely are a tie, which goes to the first die in sorted order.
+TIE = 1e-9
+# All pairs are taken among at most this many vectors.
+PAIR_LIMIT = 2000
 
 
 def members_of(labels: np.ndarray) -> dict[Any, np.ndarray]:
     """The row numbers of each label, in sorted order of the labels."""
     codes, names = pd.factorize(np.asarray(labels), sort=True)
-    rows = np.split(np.argsort(codes, kind="stable"), np.cumsum(np.bincount(codes)))
-    return dict(zip(names, rows, strict=False))
+    order, ends = np.argsort(codes, kind="stable"), np.cumsum(np.bincount(codes)).tolist()
+    return {name: order[start:end] for name, (start, end) in zip(names, pairwise([0, *ends]), strict=True)}
 
 
-def centroids(vectors: np.ndarray, labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def centroids(vectors: Matrix, labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The sorted labels and the mean vector of each."""
-    members = members_of(labels)
-    means = [vectors[rows].mean(axis=0, dtype=np.float64) for rows in members.values()]
-    return np.array(list(members), dtype=object), np.array(means).reshape(len(members), vectors.shape[1])
+    codes, names = pd.factorize(np.asarray(labels), sort=True)
+    order, counts, width = np.argsort(codes, kind="stable"), np.bincount(codes), vectors.shape[1]
+    starts, means = np.cumsum(counts) - counts, np.empty((len(names), width))
+    # An array's rows are taken in amounts that stay in the processor's cache.
+    at_once = 1 << (24 if isinstance(vectors, PiecedMatrix) else 17)
+    for count, alike in members_of(counts).items():
+        for span in spans(len(alike), count * width, at_once):
+            rows = order[starts[alike[span], None] + np.arange(count)]
+            means[alike[span]] = vectors[rows.ravel()].reshape(*rows.shape, width).mean(1, dtype=np.float64)
+    return np.array(names, dtype=object), means
 
 
 def residuals(vectors: np.ndarray) -> np.ndarray:

@@ -10,25 +10,25 @@ from dataclasses import dataclass
 import numpy as np
 
 from fleet.analysis.distances import (
+    PAIR_LIMIT,
     SEED,
+    TIE,
     Targets,
     centroids,
     distances,
-    members_of,
     pairs,
     residuals,
     same_label,
     sample,
     sample_by_die,
 )
-from fleet.analysis.measurements import blocks
+from fleet.analysis.nearest import DISTANCES_AT_ONCE, first_of_the_least, nearest_of_the_others
+from fleet.analysis.survey import Survey, survey
+from fleet.analysis.vectors import Matrix, spans
 
 SIGNIFICANT = 0.05
 PERMUTATIONS = 2000
 PERMUTATION_LIMIT = 400
-PAIR_LIMIT = 2000
-# Distances that agree this closely are a tie, which goes to the first die in sorted order.
-TIE = 1e-9
 
 
 @dataclass(frozen=True)
@@ -39,20 +39,12 @@ class Confusion:
 
 
 @dataclass(frozen=True)
-class Matches:
-    """For each measurement: its die, the nearest die, and the distances to its own and the nearest other.
-
-    `own` is infinite where the die has no centroid to be matched to. Such a measurement is not scored.
-    """
+class Guesses:
+    """For each measurement: its die and the nearest die. One whose die has no centroid is not `scored`."""
 
     truth: np.ndarray
     nearest: np.ndarray
-    own: np.ndarray
-    other: np.ndarray
-
-    @property
-    def scored(self) -> np.ndarray:
-        return np.isfinite(self.own)
+    scored: np.ndarray
 
     @property
     def total(self) -> int:
@@ -66,16 +58,24 @@ class Matches:
     def correct(self) -> int:
         return int(self.right.sum())
 
+    def confusions(self, most: int | None = None) -> list[Confusion]:
+        """The commonest first."""
+        wrong = self.scored & ~self.right
+        counts = Counter(zip(self.truth[wrong], self.nearest[wrong], strict=True))
+        return [Confusion(truth, nearest, count) for (truth, nearest), count in counts.most_common(most)]
+
+
+@dataclass(frozen=True)
+class Matches(Guesses):
+    """With the distances to the own centroid, infinite where there is none, and to the nearest other."""
+
+    own: np.ndarray
+    other: np.ndarray
+
     @property
     def margin(self) -> float | None:
         """Mean distance to the nearest wrong centroid over mean distance to the right one."""
         return ratio(self.other[self.scored].sum(), self.own[self.scored].sum())
-
-    @property
-    def confusions(self) -> list[Confusion]:
-        wrong = self.scored & ~self.right
-        counts = Counter(zip(self.truth[wrong], self.nearest[wrong], strict=True))
-        return [Confusion(truth, nearest, count) for (truth, nearest), count in counts.most_common()]
 
 
 @dataclass(frozen=True)
@@ -100,11 +100,11 @@ def ratio(above: float, below: float) -> float | None:
     return float(above / below) if below > 0 and np.isfinite(above) else None
 
 
-def is_constant(vectors: np.ndarray) -> bool:
-    return all((vectors[block] == vectors[0]).all() for block in blocks(len(vectors)))
+def is_constant(vectors: Matrix) -> bool:
+    return all((vectors[span] == vectors[0]).all() for span in spans(*vectors.shape, 1 << 18))
 
 
-def why_not_matchable(vectors: np.ndarray, labels: np.ndarray) -> str | None:
+def why_not_matchable(vectors: Matrix, labels: np.ndarray) -> str | None:
     """Why leave-one-out would mean nothing on this data, in plain words, or None."""
     counts = Counter(labels)
     if not counts:
@@ -120,71 +120,52 @@ def why_not_matchable(vectors: np.ndarray, labels: np.ndarray) -> str | None:
     return None
 
 
-def leave_one_out(vectors: np.ndarray, labels: np.ndarray, only: np.ndarray | slice = slice(None)) -> Matches:
-    """Each measurement, or `only` some, against the centroids of all the others. Exact at any size."""
-    counts = np.array([len(rows) for rows in members_of(labels).values()])
-    # Taking one of n measurements out of their mean moves the mean away from it by n / (n - 1).
-    stretch = np.where(counts > 1, counts / np.maximum(counts - 1, 1), np.nan)
-    return _nearest(*centroids(vectors, labels), stretch, vectors[only], labels[only])
+def leave_one_out(vectors: Matrix, labels: np.ndarray, dies: Survey | None = None) -> Guesses:
+    """Each measurement against the centroids of all the others. Exact at any size."""
+    dies = dies or survey(vectors, labels)
+    nearest = dies.names[nearest_of_the_others(vectors, dies)]
+    return Guesses(np.asarray(labels, dtype=object), nearest, dies.counts[dies.codes] > 1)
 
 
-def match(
-    enrolled: np.ndarray, enrolled_labels: np.ndarray, vectors: np.ndarray, labels: np.ndarray
-) -> Matches:
+def match(enrolled: Matrix, enrolled_labels: np.ndarray, vectors: Matrix, labels: np.ndarray) -> Matches:
     """Each of `vectors` against the centroids of the enrolled measurements (at least one)."""
     dies, means = centroids(enrolled, enrolled_labels)
-    return _nearest(dies, means, np.ones(len(dies)), vectors, labels)
-
-
-def _nearest(
-    dies: np.ndarray, means: np.ndarray, stretch: np.ndarray, vectors: np.ndarray, labels: np.ndarray
-) -> Matches:
     number = {die: index for index, die in enumerate(dies)}
     codes = np.array([number.get(label, -1) for label in labels], dtype=np.int64)
     nearest = np.zeros(len(codes), dtype=np.int64)
     own, other = np.full(len(codes), np.inf), np.full(len(codes), np.inf)
     targets = Targets(means)
-    for block in blocks(len(codes)):
+    for block in spans(len(codes), max(means.shape), 4 * DISTANCES_AT_ONCE):
         apart = targets.distances_from(vectors[block])
         rows = np.flatnonzero(codes[block] >= 0)
         home = (rows, codes[block][rows])
-        apart[home] = np.nan_to_num(apart[home] * stretch[home[1]], nan=np.inf)
-        nearest[block] = (apart <= apart.min(axis=1, keepdims=True) * (1 + TIE)).argmax(axis=1)
-        own[block][rows] = apart[home]
+        nearest[block], own[block][rows] = first_of_the_least(apart), apart[home]
         apart[home] = np.inf
         other[block] = apart.min(axis=1)
-    return Matches(np.asarray(labels, dtype=object), dies[nearest], own, other)
+    return Matches(np.asarray(labels, dtype=object), dies[nearest], codes >= 0, own, other)
 
 
-def separation(vectors: np.ndarray, labels: np.ndarray) -> Separation:
+def separation(vectors: Matrix, labels: np.ndarray, dies: Survey | None = None) -> Separation:
     """Any set of more than PAIR_LIMIT vectors whose pairs are averaged is sampled down to that."""
-    within_sum = within_pairs = within_largest = 0.0
-    for rows in members_of(labels).values():
-        if len(rows) > 1:
-            apart = _pair_distances(vectors, rows[sample(len(rows), PAIR_LIMIT)])
-            count = len(rows) * (len(rows) - 1) / 2
-            within_sum, within_pairs = within_sum + apart.mean() * count, within_pairs + count
-            within_largest = max(within_largest, apart.max())
-    within = within_sum / within_pairs
-    dies, means = centroids(vectors, labels)
-    gaps = _pair_distances(means, sample(len(dies), PAIR_LIMIT))
+    dies = dies or survey(vectors, labels)
+    gaps = _pair_distances(dies.means, sample(len(dies.names), PAIR_LIMIT))
     chosen = sample(len(labels), PAIR_LIMIT)
     between = _pair_distances(vectors, chosen)[~same_label(labels[chosen])]
     return Separation(
-        centroid=ratio(gaps.mean(), within),
-        pairwise=ratio(between.mean(), within) if len(between) else None,
-        worst_case=ratio(gaps.min(), within_largest),
-        share_well_apart=float((gaps > 2 * within).mean()),
+        centroid=ratio(gaps.mean(), dies.within),
+        pairwise=ratio(between.mean(), dies.within) if len(between) else None,
+        worst_case=ratio(gaps.min(), dies.widest),
+        share_well_apart=float((gaps > 2 * dies.within).mean()),
         sampled=len(chosen) < len(labels),
     )
 
 
-def _pair_distances(vectors: np.ndarray, rows: np.ndarray) -> np.ndarray:
+def _pair_distances(vectors: Matrix, rows: np.ndarray) -> np.ndarray:
     chosen = vectors[rows]
     return pairs(distances(chosen, chosen))
 
 
-def permutation_test(vectors: np.ndarray, labels: np.ndarray) -> PermutationTest:
+def permutation_test(vectors: Matrix, labels: np.ndarray) -> PermutationTest:
     """How often shuffled labels score as well in leave-one-out as the true ones."""
     chosen = sample_by_die(labels, PERMUTATION_LIMIT)
     codes = np.unique(labels[chosen], return_inverse=True)[1]

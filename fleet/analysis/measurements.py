@@ -1,22 +1,22 @@
 """Fingerprint rows as comparable measurements: one matrix for each model, SM count, protocol and channel."""
 
-from collections import Counter
-from collections.abc import Iterator
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from fleet.analysis.distances import members_of
+from fleet.analysis.batches import Batch, Key, averaged
+from fleet.analysis.batches import is_set as is_set
+from fleet.analysis.vectors import Matrix, Piece, PiecedMatrix
 
-COMPARABLE = ["model", "sm_count", "protocol", "channel"]
-ONE_MEASUREMENT = ["gpu_uuid", "run_id", "unit_id", "condition"]
-_ORDER = ["gpu_uuid", "measured_at", "run_id", "step", "replicate", "unit_id", "condition", "epoch"]
+COMPARABLE = list(Key._fields)
 # A measurement with more gaps than this is left out, so that it cannot cost the others those positions.
 MOST_MISSING = 0.1
-# The level of these follows the voltage and the clock. Only the pattern across SMs is the die's.
-LEVELLED = ("latency", "sag")
-BLOCK = 512
+# Takes a matrix into its care, and returns the way to get it back.
+Keeper = Callable[[np.ndarray], Callable[[], np.ndarray]]
 
 
 @dataclass(frozen=True)
@@ -26,13 +26,14 @@ class Measurements:
     `about` has the columns of the measurement's first row, with `gpu_seconds` summed over its `epochs`.
     `positions` says which of the stored values (or, for a histogram, which bins) the columns are.
     `left_out` counts by reason the measurements that are not here.
+    From `gather_measurements`, large `vectors` are a `PiecedMatrix`: index it by rows to get arrays.
     """
 
     model: str
     sm_count: int | None
     protocol: str
     channel: str
-    vectors: np.ndarray
+    vectors: Any
     about: pd.DataFrame
     positions: np.ndarray
     left_out: dict[str, int] = field(default_factory=dict)
@@ -48,126 +49,114 @@ class Measurements:
         keep = np.asarray(keep, dtype=bool)
         if keep.all():
             return self
-        return replace(self, vectors=self.vectors[keep], about=self.about[keep].reset_index(drop=True))
+        vectors: Matrix = self.vectors
+        chosen = vectors.narrowed(keep) if isinstance(vectors, PiecedMatrix) else vectors[keep]
+        return replace(self, vectors=chosen, about=self.about[keep].reset_index(drop=True))
 
     def under(self, *conditions: str) -> "Measurements":
         return self.where(self.about["condition"].isin(conditions))
 
 
+@dataclass(frozen=True)
+class _Kept:
+    """A batch whose vectors are elsewhere. Row i has values where `patterns[pattern[i]]` is true."""
+
+    batch: Batch
+    load: Callable[[], np.ndarray]
+    patterns: np.ndarray
+    pattern: np.ndarray
+
+
 def group_measurements(rows: pd.DataFrame, per_epoch: bool = False) -> list[Measurements]:
     """A measurement is one unit under one condition, averaged over its epochs unless `per_epoch`."""
-    if rows.empty:
-        return []
-    rows = rows.sort_values([column for column in _ORDER if column in rows], kind="stable")
-    identity = [*ONE_MEASUREMENT, "epoch"] if per_epoch else ONE_MEASUREMENT
-    return [_measure(part, identity) for _, part in rows.groupby(COMPARABLE, dropna=False, observed=True)]
+    groups = _grouped(averaged(rows, per_epoch), lambda vectors: lambda: vectors)
+    return [replace(group, vectors=group.vectors[:]) for group in groups]
 
 
-def blocks(count: int) -> Iterator[slice]:
-    """Slices short enough that a temporary copy of each is cheap."""
-    return (slice(start, start + BLOCK) for start in range(0, count, BLOCK))
+def gather_measurements(frames: Iterable[pd.DataFrame], per_epoch: bool, keep: Keeper) -> list[Measurements]:
+    """As `group_measurements`, for a history that comes in whole runs and may not fit in memory.
+
+    Text in `about` is categorical, and `unit_id` a number that tells apart the units of one run.
+    """
+    batches = (batch for rows in frames for batch in averaged(_compact(rows), per_epoch))
+    return _grouped(batches, keep)
 
 
-def is_set(rows: pd.DataFrame, flag: str) -> np.ndarray:
-    """A flag that was not recorded counts as clear."""
-    return rows[flag].isin([True]).to_numpy() if flag in rows else np.zeros(len(rows), dtype=bool)
+def _compact(rows: pd.DataFrame) -> pd.DataFrame:
+    units = pd.factorize(rows["unit_id"], sort=True)[0].astype(np.int32)
+    text = {"gpu_uuid", "run_id", "host", "boot", "condition", "driver", "source", "model", "protocol", "channel"}
+    return rows.assign(unit_id=units).astype(dict.fromkeys(text & set(rows.columns), "category"))
 
 
-def _measure(rows: pd.DataFrame, identity: list[str]) -> Measurements:
-    model, sm_count, protocol, channel = rows.iloc[0][COMPARABLE]
-    model, protocol, channel = ("unnamed" if pd.isna(name) else name for name in (model, protocol, channel))
-    histogram = "bins" in rows and bool(_lengths(rows["bins"]).any())
-    rows, left_out = _usable(rows, identity, histogram)
-    owner = _owners(rows, identity)
-    about = rows.drop(columns=["values", "bins"], errors="ignore")[~pd.Series(owner).duplicated().to_numpy()]
-    about = about.reset_index(drop=True).assign(epochs=np.bincount(owner))
-    if "gpu_seconds" in rows:
-        about["gpu_seconds"] = np.bincount(owner, rows["gpu_seconds"].to_numpy(float, na_value=np.nan))
-    vectors, positions = (_shares if histogram and len(rows) else _means)(rows, owner)
-    if channel in LEVELLED and vectors.size:
-        vectors -= vectors.mean(axis=1, keepdims=True)
-    sm_count = None if pd.isna(sm_count) else int(sm_count)
-    return _without_gaps(
-        Measurements(model, sm_count, protocol, channel, vectors, about, positions, left_out)
-    )
+def _grouped(batches: Iterable[Batch], keep: Keeper) -> list[Measurements]:
+    groups: dict[Key, list[_Kept]] = defaultdict(list)
+    for batch in batches:
+        emptied = replace(batch, vectors=np.empty(0))
+        groups[batch.key].append(_Kept(emptied, keep(batch.vectors), *_patterns(batch.vectors)))
+    return [_joined(key, groups.pop(key)) for key in sorted(groups, key=Key.order)]
 
 
-def _lengths(lists: pd.Series) -> np.ndarray:
-    return np.array([len(item) if hasattr(item, "__len__") else 0 for item in lists], dtype=np.int64)
+def _patterns(vectors: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    known = np.isfinite(vectors)
+    if known.all():
+        return np.ones((1, vectors.shape[1]), bool), np.zeros(len(vectors), np.uint8)
+    pattern = pd.factorize(np.array([row.tobytes() for row in np.packbits(known, axis=1)], object))[0]
+    return known[np.unique(pattern, return_index=True)[1]], pattern
 
 
-def _owners(rows: pd.DataFrame, identity: list[str]) -> np.ndarray:
-    return rows.groupby(identity, dropna=False, sort=False, observed=True).ngroup().to_numpy(np.int64)
+def _joined(key: Key, parts: Sequence[_Kept]) -> Measurements:
+    left_out: Counter[str] = Counter()
+    lengths: Counter[int | None] = Counter()
+    for part in parts:
+        left_out.update(part.batch.left_out)
+        lengths[part.batch.length] += len(part.pattern)
+    usual, count = lengths.most_common(1)[0]
+    left_out["an unusual number of values"] += lengths.total() - count
+    parts = [part for part in parts if part.batch.length == usual]
+
+    positions = np.unique(np.concatenate([part.batch.positions for part in parts]))
+    usable, shared = _without_gaps(parts, positions)
+    left_out["missing values"] += int((~usable).sum())
+    positions = positions[shared]
+    pieces = []
+    for part in parts:
+        _, columns, places = np.intersect1d(part.batch.positions, positions, True, return_indices=True)
+        pieces.append(Piece(part.load, columns, places))
+    sizes = [len(part.pattern) for part in parts]
+    piece = np.repeat(np.arange(len(parts), dtype=np.int32), sizes)
+    row = np.concatenate([np.arange(size, dtype=np.int32) for size in sizes])
+    about = _stacked([part.batch.about for part in parts])[usable]
+    if len(parts) > 1:
+        about = about.sort_values(["gpu_uuid", "measured_at", "run_id"], kind="stable")
+    vectors = PiecedMatrix(pieces, piece, row, len(positions)).narrowed(about.index.to_numpy())
+    return Measurements(*key, vectors, about.reset_index(drop=True), positions, dict(+left_out))
 
 
-def _usable(rows: pd.DataFrame, identity: list[str], histogram: bool) -> tuple[pd.DataFrame, dict[str, int]]:
-    lengths = _lengths(rows["values"])
-    usual = Counter(lengths[lengths > 0].tolist()).most_common(1) or [(0, 0)]
-    faults = {
-        "the GPU was busy": is_set(rows, "busy"),
-        "no UUID": rows["gpu_uuid"].isna().to_numpy(),
-        "no values": lengths == 0,
-        "an unusual number of values": lengths != (_lengths(rows["bins"]) if histogram else usual[0][0]),
-    }
-    owner = _owners(rows, identity)
-    keep = np.ones(len(rows), dtype=bool)
-    left_out = {}
-    for reason, faulty in faults.items():
-        spoiled = np.unique(owner[faulty & keep])
-        if len(spoiled):
-            left_out[reason] = len(spoiled)
-            keep &= ~np.isin(owner, spoiled)
-    return rows[keep], left_out
+def _without_gaps(parts: Sequence[_Kept], positions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The measurements that have few gaps, and the positions at which all of those have a value."""
+    known, counts, starts = [], [], [0]
+    for part in parts:
+        # A bin that a histogram does not list is known to be empty, unless it has no counts at all.
+        laid_out = np.repeat(part.patterns.any(axis=1, keepdims=True), len(positions), axis=1)
+        laid_out[:, np.searchsorted(positions, part.batch.positions)] = part.patterns
+        known.append(laid_out)
+        counts.append(np.bincount(part.pattern, minlength=len(laid_out)))
+        starts.append(starts[-1] + len(laid_out))
+    patterns, uses = np.concatenate(known), np.concatenate(counts)
+    has_values = patterns.any(axis=1)
+    usual = 2 * (uses @ patterns) >= uses[has_values].sum()
+    usable = has_values & (patterns.sum(axis=1, where=usual) >= (1 - MOST_MISSING) * usual.sum())
+    rows = [usable[start:][part.pattern] for start, part in zip(starts, parts, strict=False)]
+    return np.concatenate(rows), patterns.all(axis=0, where=usable[:, None])
 
 
-def _means(rows: pd.DataFrame, owner: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    values = rows["values"].to_numpy(dtype=object)
-    width = len(values[0]) if len(values) else 0
-    members = members_of(owner)
-    vectors = np.empty((len(members), width), dtype=np.float32)
-    with np.errstate(invalid="ignore"):
-        for index, epochs in members.items():
-            if len(epochs) == 1:
-                vectors[index] = values[epochs[0]]
-            else:
-                stacked = np.array(list(values[epochs]), dtype=np.float64)
-                known = np.isfinite(stacked)
-                vectors[index] = stacked.sum(axis=0, where=known) / known.sum(axis=0)
-    return vectors, np.arange(width)
+def _stacked(frames: Sequence[pd.DataFrame]) -> pd.DataFrame:
+    """`pd.concat` would spell out every categorical whose categories differ from frame to frame."""
 
+    def column(name: str) -> Any:
+        pieces = [frame[name] for frame in frames]
+        if isinstance(pieces[0].dtype, pd.CategoricalDtype):
+            return pd.api.types.union_categoricals(pieces, sort_categories=True)
+        return pd.concat(pieces, ignore_index=True)
 
-def _shares(rows: pd.DataFrame, owner: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Sparse counts laid out on the union of their bins, as shares of each input's total."""
-    bins, column = np.unique(np.concatenate(list(rows["bins"])), return_inverse=True)
-    counts = np.zeros((owner.max() + 1, len(bins)), dtype=np.float32)
-    np.add.at(
-        counts, (np.repeat(owner, _lengths(rows["bins"])), column), np.concatenate(list(rows["values"]))
-    )
-    with np.errstate(invalid="ignore", divide="ignore"):
-        for number in np.unique(bins >> 32):
-            of_input = (bins >> 32) == number
-            counts[:, of_input] /= counts[:, of_input].sum(axis=1, keepdims=True)
-    return counts, bins
-
-
-def _without_gaps(group: Measurements) -> Measurements:
-    """Keeps the positions that every measurement has, once the measurements with many gaps are gone."""
-    if all(np.isfinite(group.vectors[block]).all() for block in blocks(len(group))):
-        return group
-    known = np.isfinite(group.vectors)
-    has_values = known.any(axis=1)
-    usual = 2 * known.sum(axis=0) >= has_values.sum()
-    keep = has_values & (known.sum(axis=1, where=usual) >= (1 - MOST_MISSING) * usual.sum())
-    shared = known.all(axis=0, where=keep[:, None])
-    # Packed in place, since the matrix may fill half the memory. Writing never overtakes reading.
-    rows, width = np.flatnonzero(keep), int(shared.sum())
-    packed = group.vectors.reshape(-1)[: len(rows) * width].reshape(len(rows), width)
-    for block in blocks(len(rows)):
-        packed[block] = group.vectors[rows[block]][:, shared]
-    return replace(
-        group,
-        vectors=packed,
-        about=group.about[keep].reset_index(drop=True),
-        positions=group.positions[shared],
-        left_out=group.left_out | ({} if keep.all() else {"missing values": int((~keep).sum())}),
-    )
+    return frames[0] if len(frames) == 1 else pd.DataFrame({name: column(name) for name in frames[0]})

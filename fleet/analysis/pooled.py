@@ -5,17 +5,22 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
+from fleet.analysis.distances import PAIR_LIMIT
 from fleet.analysis.matching import (
-    PAIR_LIMIT,
     SIGNIFICANT,
     Confusion,
-    Matches,
+    Guesses,
+    Separation,
     leave_one_out,
     permutation_test,
     separation,
     why_not_matchable,
 )
 from fleet.analysis.measurements import Measurements
+from fleet.analysis.survey import survey
+
+# A channel that tells nobody apart confuses nearly every pair of dies.
+MOST_CONFUSIONS = 10_000
 
 
 @dataclass(frozen=True)
@@ -77,14 +82,16 @@ def pool(group: Measurements) -> Pooled:
     if reason := why_not_matchable(group.vectors, labels):
         return replace(described, reason=reason)
 
-    matches = leave_one_out(group.vectors, labels)
-    apart = separation(group.vectors, labels)
+    matches, apart = _tested(group)
+    confusions = matches.confusions(MOST_CONFUSIONS + 1)
     test = permutation_test(group.vectors, labels)
     sampled, notes = [], []
     if unscored := len(group) - matches.total:
         notes.append(
             f"Dies measured only once ({unscored:,}) can be confused with others, but are not scored."
         )
+    if len(confusions) > MOST_CONFUSIONS:
+        notes.append(f"Only the {MOST_CONFUSIONS:,} commonest confusions are listed.")
     if test.sampled:
         sampled.append("p_value")
         notes.append(f"The permutation test uses a seeded sample of {test.measurements:,} measurements.")
@@ -107,11 +114,11 @@ def pool(group: Measurements) -> Pooled:
         worst_case_separation=apart.worst_case,
         share_well_apart=apart.share_well_apart,
         p_value=test.p_value,
-        confusions=matches.confusions,
+        confusions=confusions[:MOST_CONFUSIONS],
         sampled=sampled,
         reason=reason,
     )
-    checks = [_within_driver(group, driver, result, matches) for driver in result.drivers]
+    checks = [_within_driver(group, driver, result) for driver in result.drivers]
     if all(check.total is None for check in checks):
         notes.append("No two dies could be compared on one driver, so the driver may be what differs.")
     return replace(result, same_driver=checks, notes=notes)
@@ -123,19 +130,19 @@ def told_apart(results: Sequence[Pooled]) -> bool:
     return any(p_value * len(p_values) <= SIGNIFICANT for p_value in p_values)
 
 
-def _within_driver(group: Measurements, driver: str, whole: Pooled, overall: Matches) -> DriverCheck:
-    inside = group.about["driver"].isin([driver]).to_numpy()
-    part = group.where(inside)
+def _tested(group: Measurements) -> tuple[Guesses, Separation]:
+    labels = group.labels
+    dies = survey(group.vectors, labels)
+    return leave_one_out(group.vectors, labels, dies), separation(group.vectors, labels, dies)
+
+
+def _within_driver(group: Measurements, driver: str, whole: Pooled) -> DriverCheck:
+    part = group.where(group.about["driver"].isin([driver]))
     if part is group:
         figures = whole.correct, whole.total, whole.separation, whole.pairwise_separation
         return DriverCheck(driver, whole.chips, *figures, whole.reason)
     chips = len(set(part.labels))
     if reason := why_not_matchable(part.vectors, part.labels):
         return DriverCheck(driver, chips, reason=reason)
-    # Unless a die also ran on another driver, the centroids stay: right among all is right among fewer.
-    unmoved = set(part.labels).isdisjoint(group.labels[~inside])
-    known = overall.right[inside] & unmoved
-    rest = leave_one_out(part.vectors, part.labels, ~known if known.any() else slice(None))
-    correct, total = rest.correct + int(known.sum()), rest.total + int(known.sum())
-    apart = separation(part.vectors, part.labels)
-    return DriverCheck(driver, chips, correct, total, apart.centroid, apart.pairwise)
+    matches, apart = _tested(part)
+    return DriverCheck(driver, chips, matches.correct, matches.total, apart.centroid, apart.pairwise)

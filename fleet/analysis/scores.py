@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fleet.analysis.distances import distances, pairs, residuals, same_label, sample_by_die
-from fleet.analysis.matching import PAIR_LIMIT, ratio
+from fleet.analysis.distances import PAIR_LIMIT, distances, pairs, residuals, same_label, sample_by_die
+from fleet.analysis.matching import ratio
 
 
 @dataclass(frozen=True)

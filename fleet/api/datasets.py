@@ -9,13 +9,14 @@ from fleet.errors import InputError
 from fleet.locations import DEFAULT_DATASET
 from fleet.store.arrays import to_frame
 from fleet.store.dataset import Dataset
+from fleet.store.several import Datasets, Locations
 
 if TYPE_CHECKING:
     import pandas as pd
 
     from fleet.store.compaction import Compaction
     from fleet.store.export import Export
-    from fleet.store.published import Import
+    from fleet.store.published.folders import Import
 
 
 def open_dataset(dataset: str | Path = DEFAULT_DATASET) -> Dataset:
@@ -23,9 +24,9 @@ def open_dataset(dataset: str | Path = DEFAULT_DATASET) -> Dataset:
     return Dataset(dataset)
 
 
-def query(sql: str, *, dataset: str | Path = DEFAULT_DATASET) -> "pd.DataFrame":
-    """Run DuckDB's SQL over the tables and views."""
-    return to_frame(Dataset(dataset).sql(sql))
+def query(sql: str, *, dataset: Locations = DEFAULT_DATASET) -> "pd.DataFrame":
+    """Run DuckDB's SQL over the tables and views of one dataset, or of a list of them."""
+    return to_frame(Datasets.at(dataset).sql(sql))
 
 
 def compact(*, dataset: str | Path = DEFAULT_DATASET) -> "Compaction":
@@ -39,10 +40,10 @@ def import_published(
     paths: str | Path | Sequence[str | Path], *, dataset: str | Path = DEFAULT_DATASET
 ) -> "Import":
     """Add the published study's JSON files, or folders of them. Bad files are listed in `skipped`."""
-    from fleet.store import published
+    from fleet.store.published import folders
 
     given = [paths] if isinstance(paths, str | Path) else paths
-    return published.import_published(Dataset(dataset), [Path(path) for path in given])
+    return folders.import_published(Dataset(dataset), [Path(path) for path in given])
 
 
 def export(
@@ -73,7 +74,9 @@ def export(
     if secret and not pseudonymise:
         raise InputError("bad-key", "A key has no effect without --pseudonymise.", "Add that option.")
     wanted = {column: _listed(values) for column, values in (("run_id", run), ("model", model)) if values}
-    return exporting.export(Dataset(dataset), Dataset(destination), secret, _listed(table or []), wanted)
+    return exporting.export(
+        Dataset(dataset).skipping_damage(), Dataset(destination), secret, _listed(table or []), wanted
+    )
 
 
 def _listed(values: str | Sequence[str]) -> Sequence[str]:

@@ -16,8 +16,9 @@ from fleet.reports.document import Report
 from fleet.reports.everything import assemble
 from fleet.reports.kinds import KINDS
 from fleet.reports.source import Source
-from fleet.store.dataset import Dataset
+from fleet.store.dataset import choose_runs
 from fleet.store.schemas import TABLES
+from fleet.store.several import Datasets, Locations
 
 Names = str | Sequence[str] | None
 CONDITIONS = ("baseline", "stressed", "restarted")
@@ -26,7 +27,7 @@ CONDITIONS = ("baseline", "stressed", "restarted")
 def report(
     kind: str,
     *,
-    dataset: str | Path = DEFAULT_DATASET,
+    dataset: Locations = DEFAULT_DATASET,
     html: str | Path | None = None,
     run: Names = None,
     model: Names = None,
@@ -42,34 +43,36 @@ def report(
 ) -> Report:
     """The report of one kind, or "all", and with `html` its page too.
 
-    `Report.to_dict()` is the JSON document, and `Report.frame()` its groups as a DataFrame.
+    `dataset` may be a list. The result shows as its page in a notebook; `to_dict()` gives the JSON document,
+    `frame()` its main list as a DataFrame, and `figures()` its charts.
     """
     _check("report", [kind], [*KINDS, "all"])
     conditions = _names(condition) or ["baseline"]
     _check("condition", conditions, CONDITIONS)
-    stored = Dataset(dataset)
+    stored = Datasets.at(dataset).skipping_damage()
     tables = list(dict.fromkeys(each.table for name, each in KINDS.items() if kind in (name, "all")))
-    filters = {
-        "run_id": stored.named_runs(run),
+    filters: dict[str, object] = {
+        "run_id": choose_runs(run, stored.runs()) if run else None,
         "model": _models(stored, _names(model)),
         "host": _names(host),
         "group": _names(group),
         "since": _time("since", since, time.min),
         "until": _time("until", until, time.max),
-        "protocol": _protocols(stored, _names(protocol)),
-        "channel": _names(channel),
     }
+    filters["protocol"] = _protocols(
+        stored, _names(protocol), run_id=filters["run_id"], since=filters["since"]
+    )
+    filters["channel"] = _names(channel)
     result = assemble(
         kind,
         Source(
             stored,
             filters,
-            known_calibrations(stored),
-            partial(stored_dies, stored),
+            [each for member in stored.members for each in known_calibrations(member)],
+            partial(stored_dies, stored.members[0]),
             tables,
             conditions,
             per_epoch,
-            html is not None,
             allow_config_mismatch,
         ),
     )
@@ -90,20 +93,22 @@ def _check(what: str, given: Sequence[str], known: Sequence[str]) -> None:
             raise InputError(f"unknown-{what}", f"There is no {what} {name!r}.", hint if known else "")
 
 
-def _models(dataset: Dataset, given: list[str] | None) -> list[str] | None:
+def _models(datasets: Datasets, given: list[str] | None) -> list[str] | None:
     if given is None:
         return None
     tables = {kind.table for kind in KINDS.values()}
     return _spelled_out(
-        given, {each.get("model", "") for table in tables for each in dataset.partitions(table)}
+        given, {each.get("model", "") for table in tables for _, each in datasets.holders(table)}
     )
 
 
-def _protocols(dataset: Dataset, given: list[str] | None) -> list[str] | None:
+def _protocols(datasets: Datasets, given: list[str] | None, **within: object) -> list[str] | None:
     if given is None:
         return None
     tables = {kind.table for kind in KINDS.values() if "protocol" in TABLES[kind.table].schema.names}
-    columns = (dataset.arrow(table, ["protocol"])["protocol"] for table in tables)
+    columns = (
+        rows["protocol"] for table in tables for rows in datasets.batches(table, ["protocol"], **within)
+    )
     return _spelled_out(given, {name for column in columns for name in column.unique().to_pylist() if name})
 
 
@@ -130,7 +135,7 @@ def _time(option: str, given: str | date | None, of_day: time) -> datetime | Non
     if text[-1:].isalpha():
         from fleet.planning.durations import parse_duration
 
-        with suppress(InputError):
+        with suppress(InputError, OverflowError):
             return datetime.now(UTC) - timedelta(seconds=parse_duration(text))
     hint = "Write 2026-03-01, 2026-03-01T12:00+01:00, or 7d for seven days ago."
     raise InputError("bad-filter", f"--{option} {text!r} is not a time.", hint)

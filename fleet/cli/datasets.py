@@ -1,9 +1,10 @@
 """`fleet query`, `import`, `export` and `compact`."""
 
+import os
 import sys
 from enum import StrEnum
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 from typer import Argument, Option
@@ -11,10 +12,27 @@ from typer import Argument, Option
 import fleet
 from fleet.cli import options
 from fleet.cli.output import Exit, print_json
+from fleet.files import writing_whole
 from fleet.locations import DEFAULT_DATASET
 from fleet.text import printable
 
+if TYPE_CHECKING:
+    from fleet.store.damage import Skipped
+
 commands = typer.Typer()
+DatasetList = Annotated[
+    list[str] | None,
+    Option(
+        "--dataset",
+        metavar="DIR",
+        help="A folder or a URI; repeat it for several. Default: $FLEET_DATASET, or else fleet-data.",
+    ),
+]
+
+
+def named_datasets(given: list[str] | None) -> list[str]:
+    """Typer would split the variable at every space, which a folder's name may hold."""
+    return given or [os.environ.get("FLEET_DATASET") or DEFAULT_DATASET]
 
 
 class Format(StrEnum):
@@ -27,7 +45,7 @@ class Format(StrEnum):
 @commands.command()
 def query(
     sql: Annotated[str, Argument(metavar="SQL", help="DuckDB's SQL. Try SHOW TABLES.")],
-    dataset: options.Dataset = DEFAULT_DATASET,
+    dataset: DatasetList = None,
     chosen_format: Annotated[
         Format | None, Option("--format", help="Default: the extension of --output, or a table.")
     ] = None,
@@ -37,7 +55,8 @@ def query(
     json: options.Json = False,
 ) -> None:
     """Run SQL over the dataset's tables and views."""
-    from fleet.reports.query_formats import WRITERS, save
+    from fleet.reports.query_formats import WRITERS
+    from fleet.store.several import Datasets
 
     if json and chosen_format not in (None, Format.JSON):
         raise fleet.InputError("bad-format", f"--json and --format {chosen_format} contradict each other.")
@@ -45,12 +64,13 @@ def query(
     name = "json" if json else chosen_format or (extension if extension in WRITERS else "table")
     if name == "parquet" and output is None and sys.stdout.isatty():
         raise fleet.InputError("bad-format", "Parquet is not for a terminal.", "Add --output FILE.")
-    result = fleet.open_dataset(dataset).sql(sql)
+    result = Datasets.at(named_datasets(dataset)).sql(sql)
     if output is None:
         WRITERS[name](result, sys.stdout.buffer)
         sys.stdout.flush()
     else:
-        save(result, name, output)
+        with writing_whole(output) as stream:
+            WRITERS[name](result, stream)
         print(printable(f"Rows written to {output}: {len(result)}."), file=sys.stderr)
 
 
@@ -113,12 +133,13 @@ def export(
     )
     if json:
         print_json(result)
-        return
-    kind = "pseudonymised" if result.pseudonymised else "with real names and serials (no --pseudonymise)"
-    print(printable(f"Exported to {result.location}, {kind}."))
-    _print_rows_added(result.rows_added)
-    if result.rows_already_there:
-        print(f"Rows already there: {result.rows_already_there}.")
+    else:
+        kind = "pseudonymised" if result.pseudonymised else "with real names and serials (no --pseudonymise)"
+        print(printable(f"Exported to {result.location}, {kind}."))
+        _print_rows_added(result.rows_added)
+        if result.rows_already_there:
+            print(f"Rows already there: {result.rows_already_there}.")
+    _fail_on_skipped(result.skipped, "Its rows were not exported.")
 
 
 @commands.command()
@@ -127,10 +148,19 @@ def compact(dataset: options.Dataset = DEFAULT_DATASET, json: options.Json = Fal
     result = fleet.compact(dataset=dataset)
     if json:
         print_json(result)
-        return
-    print(f"Files: {result.files_before} before, {result.files_after} after.")
-    if result.runs_in_progress:
-        print(printable(f"Left alone, still in progress: {', '.join(result.runs_in_progress)}."))
+    else:
+        print(f"Files: {result.files_before} before, {result.files_after} after.")
+        if result.runs_in_progress:
+            print(printable(f"Left alone, still in progress: {', '.join(result.runs_in_progress)}."))
+    _fail_on_skipped(result.skipped, "Its folder was left as it is.")
+
+
+def _fail_on_skipped(skipped: list["Skipped"], outcome: str) -> None:
+    for file in skipped:
+        print(printable(f"{file.reason} {outcome}"), file=sys.stderr)
+    if skipped:
+        print("Restore each such file from a copy, or move it out of the dataset.", file=sys.stderr)
+        raise typer.Exit(Exit.SOME_FAILED)
 
 
 def _print_rows_added(counts: dict[str, int]) -> None:

@@ -10,8 +10,7 @@ from typer import Argument, Option
 
 import fleet
 from fleet.cli import options
-from fleet.cli.output import print_json
-from fleet.locations import DEFAULT_DATASET
+from fleet.cli.datasets import DatasetList, named_datasets
 from fleet.reports.kinds import KINDS
 from fleet.text import printable
 
@@ -40,13 +39,13 @@ def report(
     allow_config_mismatch: Annotated[
         bool, Option("--allow-config-mismatch", help="Compare timings across differing configurations.")
     ] = False,
-    dataset: options.Dataset = DEFAULT_DATASET,
+    dataset: DatasetList = None,
     json: options.Json = False,
 ) -> None:
-    """Analyse the dataset. Repeat a filter to allow several values."""
+    """Analyse one dataset or several. Repeat a filter to allow several values."""
     result = fleet.report(
         kind,
-        dataset=dataset,
+        dataset=named_datasets(dataset),
         html=html,
         run=run,
         model=model,
@@ -61,7 +60,7 @@ def report(
         allow_config_mismatch=allow_config_mismatch,
     )
     if json:
-        print_json(result.to_dict())
+        sys.stdout.writelines(result.json_pieces())
     else:
         from fleet.reports.terminal import print_report
 

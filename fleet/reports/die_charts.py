@@ -4,8 +4,8 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
-from fleet.analysis.distances import centroids, distances, members_of, residuals, sample
-from fleet.analysis.matching import PAIR_LIMIT, why_not_matchable
+from fleet.analysis.distances import PAIR_LIMIT, centroids, distances, members_of, residuals, sample
+from fleet.analysis.matching import why_not_matchable
 from fleet.analysis.measurements import Measurements
 from fleet.analysis.scores import Scores, negated_distance, pair_scores
 from fleet.reports.document import Chart, DetCurves, Distributions, HeatMap, percent
@@ -15,8 +15,9 @@ HEAT_MAP_REPEATS = 6
 PER_SM_CHANNEL = "p2"
 
 
-def die_charts(groups: Sequence[Measurements], channel: str) -> list[Chart]:
+def die_charts(groups: Sequence[Measurements], conditions: Sequence[str], channel: str) -> list[Chart]:
     """`groups` are the channels of one model and protocol; `channel` is the one to show in detail."""
+    groups = [group.under(*conditions) for group in groups]
     usable = {group.channel: group for group in groups if not why_not_matchable(group.vectors, group.labels)}
     scores = {
         name: pair_scores(group.vectors, group.labels, negated_distance) for name, group in usable.items()

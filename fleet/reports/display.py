@@ -31,7 +31,9 @@ class Displayed:
         from fleet.reports.drawing import figure
 
         sections = self.report().sections
-        charts = [(each, block) for each in sections for block in each.blocks if isinstance(block, Chart)]
+        charts = [
+            (each, block) for each in sections for block in each.page_blocks() if isinstance(block, Chart)
+        ]
         uses = Counter(chart.title for _, chart in charts)
         figures: dict[str, Figure] = {}
         for section, chart in charts:

@@ -4,15 +4,18 @@ All strings here are plain text: the renderers do the escaping. Charts appear on
 """
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
+from functools import cached_property
 from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
+from fleet.errors import InputError
 from fleet.reports.display import Displayed
-from fleet.text import plain, printable
+from fleet.reports.records import Records, as_json_types, json_pieces
+from fleet.text import printable
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -121,7 +124,18 @@ class Bars(Chart):
     marks: dict[str, float] = field(default_factory=dict)
 
 
-Block = Note | Command | Table | Chart
+@dataclass(frozen=True)
+class ForThePage:
+    """Blocks that only the page shows. They are made when a page is, so they may be costly."""
+
+    make: Callable[[], Sequence["Block"]]
+
+    @cached_property
+    def blocks(self) -> Sequence["Block"]:
+        return self.make()
+
+
+Block = Note | Command | Table | Chart | ForThePage
 
 
 @dataclass(frozen=True)
@@ -131,6 +145,13 @@ class Section:
     title: str
     blocks: Sequence[Block]
     part: str = ""
+
+    def page_blocks(self) -> list[Block]:
+        return [
+            inner
+            for block in self.blocks
+            for inner in (block.blocks if isinstance(block, ForThePage) else [block])
+        ]
 
 
 @dataclass(frozen=True)
@@ -152,13 +173,41 @@ class Report(Displayed):
 
     def to_dict(self) -> dict[str, Any]:
         """The document that `--json` prints."""
-        return plain({"reason": self.reason, **self.data, "findings": list(self.findings)})
+        return as_json_types(self._document())
 
-    def frame(self, key: str = "groups") -> "pd.DataFrame":
-        """One of the document's lists, with a row for each entry."""
+    def json_pieces(self) -> Iterator[str]:
+        yield from json_pieces(self._document())
+        yield "\n"
+
+    def frame(self, key: str | None = None) -> "pd.DataFrame":
+        """One of the document's lists, with a row for each entry. In `all`, write "temporal.gpus".
+
+        By default it is the first list that has entries, with `groups` ahead of the others.
+        """
         import pandas as pd
 
-        return pd.DataFrame(plain(self.data[key]))
+        lists = dict(_lists(self._document()))
+        if key is None:
+            own = [name for name in lists if not name.startswith(("provenance.", "findings"))]
+            own.sort(key=lambda name: (not len(lists[name]), not name.endswith("groups")))
+            key = next(iter(own), "findings")
+        if key not in lists:
+            raise InputError(
+                "unknown-column", f"This report has no list {key!r}.", f"It has: {', '.join(lists)}."
+            )
+        entries = lists[key]
+        return entries.frame.copy() if isinstance(entries, Records) else pd.DataFrame(as_json_types(entries))
+
+    def _document(self) -> dict[str, Any]:
+        return {"reason": self.reason, **self.data, "findings": list(self.findings)}
+
+
+def _lists(document: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    for key, value in document.items():
+        if isinstance(value, dict):
+            yield from _lists(value, f"{prefix}{key}.")
+        elif isinstance(value, list | tuple | Records):
+            yield f"{prefix}{key}", value
 
 
 def by_urgency(findings: Sequence[Finding]) -> list[Finding]:

@@ -6,7 +6,7 @@ from importlib import import_module
 from fleet.reports.document import Note, Report, Section, by_urgency
 from fleet.reports.kinds import KINDS
 from fleet.reports.provenance import provenance
-from fleet.reports.source import Source
+from fleet.reports.source import SeveralDatasets, Source
 
 
 def assemble(kind: str, source: Source) -> Report:
@@ -14,12 +14,11 @@ def assemble(kind: str, source: Source) -> Report:
     origin = provenance(source)
     if any(finding.topic == "no data" for finding in origin.findings) and report.reason:
         report = replace(report, reason="The filters leave no rows.")
-    # Only the page shows the origin: the terminal is read by the person who chose the data.
     return replace(
         report,
         data={"report": kind, "replayed": source.replayed, **report.data, **origin.data},
         findings=[*origin.findings, *by_urgency(report.findings)],
-        sections=[*report.sections, *(origin.sections if source.charts else [])],
+        sections=[*report.sections, *origin.sections],
     )
 
 
@@ -27,8 +26,15 @@ def _one(kind: str, source: Source) -> Report:
     return import_module(f"fleet.reports.{KINDS[kind].module}").build(source)
 
 
+def _among_all(kind: str, source: Source) -> Report:
+    try:
+        return _one(kind, source)
+    except SeveralDatasets as refusal:
+        return Report(kind, {}, reason=str(refusal))
+
+
 def _all(source: Source) -> Report:
-    reports = {kind: _one(kind, source) for kind in KINDS}
+    reports = {kind: _among_all(kind, source) for kind in KINDS}
     findings = dict.fromkeys(finding for report in reports.values() for finding in report.findings)
     sections = [
         replace(section, part=report.title) for report in reports.values() for section in report.sections

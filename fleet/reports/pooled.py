@@ -1,11 +1,23 @@
 """The pooled report: how well the dies of each model are told apart."""
 
 from collections.abc import Iterator, Sequence
+from functools import partial
 from itertools import groupby
 
 from fleet.analysis.pooled import Pooled, told_apart
 from fleet.reports.die_charts import die_charts
-from fleet.reports.document import Block, Finding, Note, Report, Section, Table, number, percent, tally
+from fleet.reports.document import (
+    Block,
+    Finding,
+    ForThePage,
+    Note,
+    Report,
+    Section,
+    Table,
+    number,
+    percent,
+    tally,
+)
 from fleet.reports.groups import HEADLINE_CHANNEL, channel_notes, family, family_title
 from fleet.reports.source import Source
 from fleet.text import counted
@@ -27,11 +39,9 @@ def build(source: Source) -> Report:
         best = max(results, key=_merit)
         findings.append(_finding(best, results))
         blocks = list(_evidence(best, results))
-        if source.charts and best.total:
-            groups = [
-                group.under(*source.conditions) for group in source.measurements if family(group) == key
-            ]
-            blocks += die_charts(groups, best.channel)
+        if best.total:
+            groups = [group for group in source.measurements if family(group) == key]
+            blocks.append(ForThePage(partial(die_charts, groups, source.conditions, best.channel)))
         sections.append(Section(family_title(results[0]), blocks))
     if any(result.total for result in source.pooled):
         sections.append(Section("Reading the tables", [TERMS]))
@@ -39,7 +49,9 @@ def build(source: Source) -> Report:
 
 
 def nothing_to_pool(title: str, source: Source) -> Report:
-    found = sorted({name for group in source.measurements for name in group.about["condition"].dropna()})
+    found = sorted(
+        {name for group in source.measurements for name in group.about["condition"].dropna().unique()}
+    )
     reason = f"There are no {' or '.join(source.conditions)} fingerprints."
     if found:
         return Report(title, {"groups": []}, reason=f"{reason} Choose with --condition: {', '.join(found)}.")

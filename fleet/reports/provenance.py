@@ -1,8 +1,8 @@
 """Where a report's data came from."""
 
-import pandas as pd
+from functools import partial
 
-from fleet.reports.document import Finding, Note, Report, Section, Table, moment
+from fleet.reports.document import Finding, ForThePage, Note, Report, Section, Table, moment
 from fleet.reports.source import REPLAYED, Source
 from fleet.text import counted, listed
 
@@ -15,11 +15,18 @@ LIMITS = (
 
 def provenance(source: Source) -> Report:
     filters = {name: value for name, value in source.filters.items() if value is not None}
-    used = source.origins["source"].isin(source.sources)
-    set_aside = int(source.origins["source"][~used].isin(REPLAYED).sum())
-    runs = _runs(source.origins[used])
+    set_aside = 0 if source.replayed else sum(each.rows for each in source.origins if each.source in REPLAYED)
+    runs = [
+        {name: value for name, value in vars(each).items() if name != "rows"}
+        for each in source.origins
+        if each.source in source.sources
+    ]
+    skipped = source.datasets.skipped
 
-    findings = []
+    findings = [
+        Finding("warning", "damaged", f"{damage.message} This report is without its rows. {damage.hint}")
+        for damage in skipped
+    ]
     if source.replayed:
         findings.append(
             Finding("warning", "replay", "These are recorded dies, replayed. No GPU was measured.")
@@ -47,26 +54,18 @@ def provenance(source: Source) -> Report:
     table = Table(
         "Runs", ["Run", "Source", "Stored from", "Hosts", "GPUs", "Models", "Drivers", "Tables"], rows
     )
-    section = Section(TITLE, [Note(selection), *([table] if rows else []), Note(LIMITS)])
-    data = {"filters": filters, "replayed_rows_left_out": set_aside, "runs": runs}
+    # The terminal is read by the person who chose the data.
+    section = Section(
+        TITLE, [ForThePage(partial(list, [Note(selection), *([table] if rows else []), Note(LIMITS)]))]
+    )
+    data = {
+        "datasets": [member.location for member in source.datasets.members],
+        "filters": filters,
+        "replayed_rows_left_out": set_aside,
+        "runs": runs,
+        "skipped": [damage.summary() for damage in skipped],
+    }
     return Report(TITLE, {"provenance": data}, findings, [section])
-
-
-def _runs(rows: pd.DataFrame) -> list[dict]:
-    return [
-        {
-            "run_id": run_id,
-            "source": origin,
-            "first": run["measured_at"].min() if run["measured_at"].count() else None,
-            "last": run["measured_at"].max() if run["measured_at"].count() else None,
-            "hosts": run["host"].nunique(),
-            "gpus": run["gpu_uuid"].nunique(),
-            "models": sorted(run["model"].dropna().unique()),
-            "drivers": sorted(run["driver"].dropna().unique()),
-            "tables": sorted(run["table"].unique()),
-        }
-        for (run_id, origin), run in rows.groupby(["run_id", "source"], observed=True)
-    ]
 
 
 def _described(filters: dict) -> str:

@@ -6,7 +6,6 @@ import json
 import re
 from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime, timedelta
-from pathlib import Path
 from typing import Any, BinaryIO
 
 import numpy as np
@@ -64,16 +63,6 @@ def write_parquet(result: pa.Table, stream: BinaryIO) -> None:
 
 
 WRITERS = {"table": write_table, "csv": write_csv, "json": write_json, "parquet": write_parquet}
-
-
-def save(result: pa.Table, format_name: str, path: Path) -> None:
-    """A result that its format cannot hold leaves an earlier file as it was."""
-    content = io.BytesIO()
-    WRITERS[format_name](result, content)
-    try:
-        path.write_bytes(content.getbuffer())
-    except OSError as error:
-        raise InputError("bad-output", f"Cannot write {path}: {error.strerror}.") from None
 
 
 def _distinct_names(result: pa.Table) -> list[str]:

@@ -3,7 +3,7 @@
 import copy
 import threading
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, suppress
 from datetime import UTC, datetime
@@ -20,7 +20,6 @@ from fleet.store.addresses import open_storage
 from fleet.store.arrays import array, to_frame, to_list, to_rows
 from fleet.store.damage import DamagedFile
 from fleet.store.file_names import appended_name
-from fleet.store.file_names import new_run_id as new_run_id
 from fleet.store.parquet import opened, write_file
 from fleet.store.partitions import folder_path, run_order
 from fleet.store.rows import definition, to_arrow
@@ -88,15 +87,9 @@ class Dataset:
         return to_rows(self.arrow(table, columns, **equal))
 
     def batches(self, table: str, columns: Sequence[str] | None = None, **equal: Any) -> Iterator[pa.Table]:
-        """As `arrow`, but a table for each run that has such rows, oldest first. It reads one run ahead."""
-        runs = dict.fromkeys(partition["run_id"] for partition in self.partitions(table, **equal))
-        with ThreadPoolExecutor(1) as reader:
-            reads = (reader.submit(self.arrow, table, columns, **equal | {"run_id": run}) for run in runs)
-            ahead = next(reads, None)
-            while ahead:
-                rows, ahead = ahead.result(), next(reads, None)
-                if len(rows):
-                    yield rows
+        """As `arrow`, but a table for each run that has such rows, oldest first."""
+        runs = {partition["run_id"] for partition in self.partitions(table, **equal)}
+        return by_run(lambda run: self.arrow(table, columns, **equal | {"run_id": run}), runs)
 
     def partitions(self, table: str, **equal: Any) -> list[dict[str, str]]:
         """The `run_id`, and any `model`, of each folder that such rows may lie in. No rows are read."""
@@ -106,9 +99,9 @@ class Dataset:
 
     def sql(self, query: str) -> pa.Table:
         """The result of a DuckDB query over the tables and views."""
-        from fleet.store.sql import run_query
+        from fleet.store.several import Datasets
 
-        return run_query([self], query)
+        return Datasets([self]).sql(query)
 
     def files(self, table: str) -> list[str]:
         with self.reading():
@@ -214,6 +207,17 @@ class Dataset:
                 for path in reversed(self.storage.files(folder)):
                     with suppress(FileNotFoundError, DamagedFile), opened(self.storage, path):
                         break
+
+
+def by_run(read: Callable[[str], pa.Table], runs: Iterable[str]) -> Iterator[pa.Table]:
+    """Each run is read while the caller works on the one before."""
+    with ThreadPoolExecutor(1) as reader:
+        reads = (reader.submit(read, run) for run in sorted(runs, key=run_order))
+        ahead = next(reads, None)
+        while ahead:
+            rows, ahead = ahead.result(), next(reads, None)
+            if len(rows):
+                yield rows
 
 
 def choose_runs(names: str | Sequence[str], known: Sequence[str]) -> list[str]:

@@ -15,15 +15,15 @@ import pyarrow as pa
 
 from fleet.errors import InputError
 from fleet.locations import state_folder
+from fleet.store.damage import Skipped
 from fleet.store.dataset import Dataset
 from fleet.store.pseudonyms import keyed_hash, pseudonymised
-from fleet.store.rows import definition
+from fleet.store.rows import ROW_IDENTITY, definition
 from fleet.store.schemas import TABLES
 from fleet.store.storage import MAINTENANCE
 
 _KEY_RECORD = "pseudonyms.json"
-# Whichever of these a table has tell its rows apart, however its files have been merged or sorted.
-_IDENTITY = ("unit_id", "attempt", "host", "step", "gpu_uuid", "die_id", "replicate", "measured_at")
+_LONGEST_KEY = 65_536
 
 
 @dataclass(frozen=True)
@@ -32,6 +32,7 @@ class Export:
     pseudonymised: bool
     rows_added: dict[str, int]
     rows_already_there: int
+    skipped: list[Skipped]
 
 
 def own_key() -> bytes:
@@ -48,9 +49,13 @@ def own_key() -> bytes:
 
 def read_key(path: Path) -> bytes:
     try:
-        return path.read_text(encoding="utf-8-sig").strip().encode()
+        with path.open(encoding="utf-8-sig") as file:
+            text = file.read(_LONGEST_KEY + 1)
     except (OSError, UnicodeError) as error:
         raise InputError("bad-key", f"Cannot read the key in {path}: {error}") from None
+    if len(text) > _LONGEST_KEY:
+        raise InputError("bad-key", f"{path} is no key: it has more than {_LONGEST_KEY:,} characters.")
+    return text.strip().encode()
 
 
 def export(
@@ -66,21 +71,27 @@ def export(
     ):
         raise InputError("bad-export", "A dataset cannot be exported into itself.", "Name another folder.")
     chosen = _chosen_partitions(source, tables, wanted)
+    with source.reading():
+        inherited = _key_record(source)
+    record = inherited if key is None else json.dumps({"key_id": keyed_hash(key, "key", "")[:16]}).encode()
     added: Counter[str] = Counter()
     known = 0
     with target.changing(), target.exclusively(MAINTENANCE):
-        _claim(target, key)
+        _claim(target, record)
         for table, partition in chosen:
             rows = source.arrow(table, **partition)
             if not len(rows):
                 continue
-            if key is not None:
+            # Hashing a pseudonym again, under the key that made it, would give its die a second name.
+            if key is not None and record != inherited:
                 rows = pseudonymised(table, rows, key)
             new = _not_yet_in(target, table, rows)
             target.append(table, new)
             added[table] += len(new)
             known += len(rows) - len(new)
-    return Export(target.location, key is not None, dict(+added), known)
+    return Export(
+        target.location, bool(record), dict(+added), known, [each.summary() for each in source.skipped]
+    )
 
 
 def _chosen_partitions(
@@ -110,29 +121,31 @@ def _chosen_partitions(
     ]
 
 
-def _claim(target: Dataset, key: bytes | None) -> None:
+def _key_record(dataset: Dataset) -> bytes:
+    return dataset.storage.read(_KEY_RECORD).strip() if dataset.storage.has(_KEY_RECORD) else b""
+
+
+def _claim(target: Dataset, record: bytes) -> None:
     """Under two keys, or one and none, the same die would have two names and its rows would be doubled."""
-    storage = target.storage
-    record = b"" if key is None else json.dumps({"key_id": keyed_hash(key, "key", "")[:16]}).encode()
-    if storage.has(_KEY_RECORD):
-        if storage.read(_KEY_RECORD).strip() != record:
+    if present := _key_record(target):
+        if present != record:
             raise InputError(
                 "other-key",
-                f"{target.location} was pseudonymised with {'another' if key else 'a'} key.",
+                f"{target.location} was pseudonymised with {'another' if record else 'a'} key.",
                 "Give --pseudonymise and that key, or export to a new folder.",
             )
-    elif key is not None:
-        if any(storage.files(table) for table in TABLES):
+    elif record:
+        if any(target.storage.files(table) for table in TABLES):
             raise InputError(
                 "bad-export",
                 f"{target.location} holds rows that are not pseudonymised.",
                 "Export to a new folder.",
             )
-        storage.put({_KEY_RECORD: lambda stream: stream.write(record + b"\n")})
+        target.storage.put({_KEY_RECORD: lambda stream: stream.write(record + b"\n")})
 
 
 def _not_yet_in(target: Dataset, table: str, rows: pa.Table) -> pa.Table:
-    columns = [name for name in _IDENTITY if name in rows.column_names]
+    columns = [name for name in ROW_IDENTITY if name in rows.column_names]
     (partition,) = rows.select(TABLES[table].partitions).slice(0, 1).to_pylist()
     if not target.storage.exists():
         return rows

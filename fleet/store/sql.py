@@ -1,8 +1,10 @@
 """DuckDB over a snapshot of the tables."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor, wait
+from dataclasses import dataclass
+from functools import partial
 
 import duckdb
 import pyarrow as pa
@@ -12,10 +14,19 @@ from fleet.store.dataset import Dataset
 from fleet.store.parquet import opened
 from fleet.store.partitions import plain_value
 from fleet.store.schemas import TABLES, TIME
-from fleet.store.snapshot import DataFile, Partition, describe, not_superseded, retrying
-from fleet.store.snapshot import partitions as partitions_of
+from fleet.store.several import Datasets
+from fleet.store.snapshot import (
+    DataFile,
+    Partition,
+    describe,
+    in_parallel,
+    not_superseded,
+    partitions,
+    retrying,
+)
+from fleet.store.sql_scope import wanted_partitions
 from fleet.store.storage import Storage
-from fleet.store.views import VIEWS
+from fleet.store.views import VIEWS, define_functions
 
 _SETTINGS: dict = {
     "autoinstall_known_extensions": False,
@@ -37,45 +48,79 @@ _READING_STATEMENTS = {"SELECT", "CREATE", "MULTI"}
 _HINT = f"Tables: {', '.join(TABLES)}. Views: {', '.join(VIEWS)}. `DESCRIBE NAME` lists the columns."
 
 
-def run_query(datasets: Sequence[Dataset], query: str) -> pa.Table:
-    with datasets[0].reading():
-        return retrying(lambda: _run(datasets[0], query))
+@dataclass(frozen=True)
+class _Share:
+    """What one dataset has of a table: each file, with its partition's values."""
+
+    storage: Storage
+    files: dict[DataFile, dict[str, str]]
 
 
-def _run(dataset: Dataset, query: str) -> pa.Table:
+def run_query(datasets: Datasets, query: str) -> pa.Table:
+    for member in datasets.members:
+        with member.reading():
+            pass
+    if re.search("[\0\ud800-\udfff]", query):
+        raise InputError("bad-sql", "The query holds a NUL, or bytes that are not UTF-8.")
+    with datasets.members[0].reading():
+        return retrying(partial(_run, datasets, query))
+
+
+def _run(datasets: Datasets, query: str) -> pa.Table:
     """FileNotFoundError means that compaction took a file meanwhile."""
     # Defining a table reads all its footers, so only those that the query names are defined.
     views = _named(VIEWS, query)
-    tables = _named(TABLES, " ".join([query, *(VIEWS[view] for view in views)]))
-    if not tables or re.search(r"information_schema|duckdb_|query_table", query, re.I):
-        tables, views = list(TABLES), list(VIEWS)
-    storage = dataset.storage
-    files = {
-        table: {
-            file: each
-            for each in partitions_of(storage, table, {}, dataset.on_damage)
-            for file in not_superseded(describe(storage, each.paths, dataset.on_damage))
-        }
-        for table in tables
-    }
+    behind_views = _named(TABLES, " ".join(VIEWS[view] for view in views))
+    tables = list(dict.fromkeys([*_named(TABLES, query), *behind_views]))
+    only_names = not tables and re.fullmatch(r"\W*(show|describe)(\s+all)?(\s+tables)?\W*", query, re.I)
+    if only_names or re.search(
+        r"information_schema|duckdb_|query_table|\bquery\s*\(|sqlite_|pg_", query, re.I
+    ):
+        tables, views, behind_views = list(TABLES), list(VIEWS), list(TABLES)
+    shares: dict[str, list[_Share]] = {}
     with duckdb.connect(config=_SETTINGS) as connection:
         try:
             connection.execute("SET TimeZone = 'UTC'; SET enable_progress_bar = false")
             connection.execute("SET parquet_metadata_cache = true; SET lock_configuration = true")
             _check_statements(connection, query)
+            wanted = wanted_partitions(connection, query)
             for table in tables:
-                connection.execute(
-                    f'CREATE VIEW "{table}" AS {_select(connection, storage, table, files[table])}'
-                )
+                pinned = {} if table in behind_views else wanted.get(table, {})
+                shares[table] = _shares(datasets, table, {"run_id": []} if only_names else pinned)
+                selects = (_select(connection, table, share) for share in shares[table])
+                connection.execute(f'CREATE VIEW "{table}" AS {" UNION ALL ".join(selects)}')
+            if "failures_by_cause" in views:
+                define_functions(connection)
             for view in views:
                 connection.execute(f"CREATE VIEW {view} AS {VIEWS[view]}")
             return _interruptibly(connection, query)
         except (duckdb.ParserException, duckdb.BinderException, duckdb.CatalogException) as error:
             raise InputError("bad-sql", str(error), _HINT) from None
+        except FileNotFoundError:
+            raise
         except (duckdb.Error, OSError, pa.ArrowException) as error:
-            if not isinstance(error, duckdb.DataError):
-                _blame_a_file(storage, [file for each in files.values() for file in each])
-            raise InputError("bad-sql", str(error)) from None
+            cause = str(error)
+            for share in (share for each in shares.values() for share in each):
+                cause = share.storage.safe_to_show(cause)
+                if not isinstance(error, duckdb.DataError):
+                    _blame_a_file(share)
+            raise InputError("bad-sql", cause) from None
+
+
+def _shares(datasets: Datasets, table: str, wanted: dict[str, list[str]]) -> list[_Share]:
+    held = datasets.holders(table, **wanted) if len(datasets.members) > 1 else None
+
+    def share(member: Dataset) -> _Share:
+        def live(partition: Partition) -> list[DataFile]:
+            return not_superseded(describe(member.storage, partition.paths, member.on_damage))
+
+        with member.reading():
+            found = retrying(partial(partitions, member.storage, table, wanted, member.on_damage))
+        chosen = [each for each in found if held is None or (member, each.values) in held]
+        files = zip(chosen, in_parallel(live, chosen), strict=True)
+        return _Share(member.storage, {file: each.values for each, its in files for file in its})
+
+    return [share(member) for member in datasets.members]
 
 
 def _interruptibly(connection: duckdb.DuckDBPyConnection, query: str) -> pa.Table:
@@ -114,57 +159,51 @@ def _check_statements(connection: duckdb.DuckDBPyConnection, query: str) -> None
         )
 
 
-def _blame_a_file(storage: Storage, files: Sequence[DataFile]) -> None:
+def _blame_a_file(share: _Share) -> None:
     """DuckDB does not say which file vanished or is damaged; reading them does."""
-    for file in files:
-        with opened(storage, file.path) as source:
+    for file in share.files:
+        with opened(share.storage, file.path) as source:
             for group in range(source.num_row_groups):
                 source.read_row_group(group)
 
 
-def _select(
-    connection: duckdb.DuckDBPyConnection, storage: Storage, table: str, files: dict[DataFile, Partition]
-) -> str:
-    schema, partitions = TABLES[table].schema, TABLES[table].partitions
-    stored = set().union(*(file.columns for file in files))
+def _select(connection: duckdb.DuckDBPyConnection, table: str, share: _Share) -> str:
+    stored = set().union(*(file.columns for file in share.files))
     columns = {
         field.name: f'"{field.name}"' if field.name in stored else f"NULL::{_sql_type(field.type)}"
-        for field in schema
+        for field in TABLES[table].schema
     }
-    if not files:
-        source = "range(0)"
-    else:
-        source = _scan(connection, storage, table, files)
-        columns |= {name: _exact(name, position, files) for position, name in enumerate(partitions, 1)}
-    return (
-        "SELECT " + ", ".join(f'{value} AS "{name}"' for name, value in columns.items()) + f" FROM {source}"
-    )
+    source = "range(0)"
+    if share.files:
+        source = _scan(connection, table, share)
+        columns |= {name: _exact(name, at, share) for at, name in enumerate(TABLES[table].partitions, 1)}
+    selected = ", ".join(f'{value} AS "{name}"' for name, value in columns.items())
+    return f"SELECT {selected} FROM {source}"
 
 
-def _scan(
-    connection: duckdb.DuckDBPyConnection, storage: Storage, table: str, files: dict[DataFile, Partition]
-) -> str:
-    schema, partitions = TABLES[table].schema, TABLES[table].partitions
-    paths = [storage.path(file.path) for file in files]
+def _scan(connection: duckdb.DuckDBPyConnection, table: str, share: _Share) -> str:
+    schema, columns, storage = TABLES[table].schema, TABLES[table].partitions, share.storage
+    paths = [storage.path(file.path) for file in share.files]
     # DuckDB is quicker to start, but it needs an extension for object stores and reads meaning into paths.
     if storage.filesystem.type_name == "local" and not re.search(r"[=*?\[\\]", storage.root):
         listed = ", ".join(_literal(path) for path in paths)
-        types = ", ".join(f"{name}: VARCHAR" for name in partitions)
-        return f"read_parquet([{listed}], union_by_name = true, hive_types = {{{types}}})"
+        types = ", ".join(f"{name}: VARCHAR" for name in columns)
+        mixed = len({file.columns for file in share.files}) > 1
+        return f"read_parquet([{listed}], union_by_name = {mixed}, hive_types = {{{types}}})"
     import pyarrow.dataset as ds
 
-    layout = ds.partitioning(pa.schema([schema.field(name) for name in partitions]), flavor="hive")
-    base = storage.path(table)
-    scan = ds.dataset(paths, schema, "parquet", storage.filesystem, layout, partition_base_dir=base)
-    connection.register(f"_{table}", scan)
-    return f'"_{table}"'
+    layout = ds.partitioning(pa.schema([schema.field(name) for name in columns]), flavor="hive")
+    scan = ds.dataset(
+        paths, schema, "parquet", storage.filesystem, layout, partition_base_dir=storage.path(table)
+    )
+    name = f"_{table}_{id(share)}"
+    connection.register(name, scan)
+    return f'"{name}"'
 
 
-def _exact(column: str, position: int, files: dict[DataFile, Partition]) -> str:
+def _exact(column: str, position: int, share: _Share) -> str:
     """A partition column with the values that its folder names had to alter put back."""
-    values = {
-        plain_value(file.path.split("/")[position]): each.values[column] for file, each in files.items()
-    }
+    values = {plain_value(file.path.split("/")[position]): of[column] for file, of in share.files.items()}
     cases = [
         f"WHEN {_literal(plain)} THEN {_literal(exact)}" for plain, exact in values.items() if plain != exact
     ]

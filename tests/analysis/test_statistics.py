@@ -30,7 +30,7 @@ def test_leave_one_out_names_the_same_dies_as_scikit_learn(seed):
     matches = matching.leave_one_out(vectors, labels)
     assert list(matches.nearest) == list(expected)
     assert (matches.correct, matches.total) == ((expected == labels).sum(), len(labels))
-    assert sum(confusion.count for confusion in matches.confusions) == (expected != labels).sum()
+    assert sum(confusion.count for confusion in matches.confusions()) == (expected != labels).sum()
 
 
 def test_leave_one_out_is_exact_beyond_one_block():
@@ -50,7 +50,7 @@ def test_a_tie_goes_to_the_first_uuid_and_a_single_measurement_is_not_scored():
     vectors = np.float32([[0.1, 0.7]] * 6 + [[5, 5]])
     matches = matching.leave_one_out(vectors, np.array(list("bbbaaac"), dtype=object))
     assert (matches.correct, matches.total) == (3, 6)
-    assert matches.confusions == [matching.Confusion("b", "a", 3)]
+    assert matches.confusions() == [matching.Confusion("b", "a", 3)]
 
 
 @pytest.mark.parametrize("seed", range(4))

@@ -9,7 +9,7 @@ def active_document(chip=1, replicate=0, visit=0, epochs=2, sm_count=84):
 
     def ranks(count):
         die = random.Random(chip)
-        return [round(die.uniform(0.4, 0.6) + noise.gauss(0, 0.002), 6) for _ in range(count)]
+        return [round(die.uniform(0.4, 0.6) + noise.gauss(0, 0.0002), 6) for _ in range(count)]
 
     identity = {"uuid": f"GPU-{chip:08x}", "name": "NVIDIA A40", "driver": "570.10", "temp": 31, "clock": 210}
     return {

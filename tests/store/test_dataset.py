@@ -14,7 +14,8 @@ from hypothesis import strategies as st
 
 import fleet as library
 from fleet import InputError, StoreError
-from fleet.store.dataset import Dataset, new_run_id
+from fleet.store.dataset import Dataset
+from fleet.store.file_names import new_run_id
 from fleet.store.partitions import exact_value, folder_name
 from fleet.store.rows import check_rows
 from fleet.store.schemas import TABLES, VERSION_KEY

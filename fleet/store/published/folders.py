@@ -20,9 +20,9 @@ import pyarrow as pa
 from fleet.errors import InputError
 from fleet.records import Row
 from fleet.store.dataset import Dataset
-from fleet.store.published_active import active_rows
-from fleet.store.published_json import read_document
-from fleet.store.published_study import study_rows
+from fleet.store.published.active import active_rows
+from fleet.store.published.documents import read_document
+from fleet.store.published.study import study_rows
 from fleet.store.rows import to_arrow
 from fleet.store.schemas import TABLES
 from fleet.store.storage import MAINTENANCE

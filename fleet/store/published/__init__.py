@@ -1,0 +1,1 @@
+"""Imports the JSON files of the published study."""
