@@ -30,13 +30,18 @@ def call(
     argument: object,
     timeout: float,
     env: dict[str, str] | None = None,
+    *,
     hurry: bool = False,
+    bare: bool = False,
 ) -> Any:
-    """A CUDA context takes a while to go. In a `hurry`, the answer comes first and the caller waits later."""
+    """A CUDA context takes a while to go. In a `hurry`, the answer comes first and the caller waits later.
+
+    A `bare` process starts sooner, as it sees only the standard library.
+    """
     marker = os.urandom(8).hex()
     request = {"marker": marker, "module": module, "function": function, "argument": argument}
     process = _last.process = subprocess.Popen(
-        [sys.executable, "-c", sources.program(marker)],
+        [sys.executable, "-Sc" if bare else "-c", sources.program(marker)],
         stdin=subprocess.PIPE,
         stdout=subprocess.PIPE,
         env={**os.environ, **(env or {})},

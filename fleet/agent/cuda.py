@@ -99,7 +99,7 @@ def devices(_: object = None) -> list[dict]:
 
 
 @functools.cache
-def _open_context() -> None:
+def open_context() -> None:
     _call("cuCtxSetCurrent", _new(ctypes.c_void_p, "cuDevicePrimaryCtxRetain", _device(0)))
 
 
@@ -110,7 +110,7 @@ class Buffer:
         self.address = ctypes.c_uint64()
         self._typecode = typecode
         self._bytes = ctypes.c_size_t(length * array(typecode).itemsize)
-        _open_context()
+        open_context()
         _call("cuMemAlloc_v2", ctypes.byref(self.address), self._bytes)
         self._free = _library().cuMemFree_v2
 
@@ -151,7 +151,7 @@ def target(file: str) -> str:
 @functools.cache
 def _module(file: str) -> ctypes.c_void_p:
     image = images.by_target(file)[target(file)]
-    _open_context()
+    open_context()
     return _new(ctypes.c_void_p, "cuModuleLoadData", image)
 
 

@@ -9,6 +9,11 @@ from importlib import import_module
 from typing import Any
 
 
+def is_bare(request: dict) -> bool:
+    """Whether the probe is known to need only the standard library and the driver."""
+    return request["needs"] == "driver" and request["source"] is None
+
+
 def load_probe(request: dict) -> Any:
     if request["source"] is None:
         return import_module(".probes." + request["probe"].replace("-", "_"), __package__)

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import os
 import random
+import threading
+from contextlib import suppress
 from importlib import import_module
 from typing import Any
 
 from . import cuda, images, nvml
 from .failure import Failure
-from .probe import measured_rows
+from .probe import is_bare, load_probe, measured_rows
 
 _MISSING = {
     "cupy": ("no-cupy", "CuPy", "Run `fleet setup` for this host, or set its `python` to one that has CuPy."),
@@ -36,6 +38,8 @@ class Gpu:
             )
         self.sm_count: int = visible[0]["sm_count"]
         self.compute_capability: str = visible[0]["compute_capability"]
+        if is_bare(request):
+            cuda.open_context()
         self._device = nvml.Device.named(self.uuid)
         # A slice has no sensors of its own.
         self._sensors = nvml.Device.named(request["gpu"]["mig_parent"] or self.uuid)
@@ -54,6 +58,8 @@ class Gpu:
 
 def run(request: dict) -> list[dict]:
     library = None if request["needs"] == "driver" else import_library(request["needs"])
+    if is_bare(request):
+        threading.Thread(target=_prepare, args=(request,), daemon=True).start()
     gpu = Gpu(request)
     shifts = _random_shifts() if request["options"].get("move_allocations", True) else []
     held = [_allocate(library, size) for size in shifts]
@@ -67,7 +73,7 @@ def run(request: dict) -> list[dict]:
         "condition": "baseline",
         "allocation_shift": sum(shifts),
         "sharing": gpu.sharing(),
-        **gpu.telemetry(),
+        **({} if all("throttled" in row for row in rows) else gpu.telemetry()),
         **versions(library),
     }
     shared = gpu.is_shared()
@@ -79,6 +85,13 @@ def run(request: dict) -> list[dict]:
         return gpu.known_busy or (shared and not ran_alone)
 
     return [{**common, **row, "busy": is_busy(row)} for row in rows]
+
+
+def _prepare(request: dict) -> None:
+    """What can be done while CUDA starts. A fault comes up again where the result is needed."""
+    with suppress(Exception):
+        load_probe(request)
+        nvml.count()
 
 
 def import_library(name: str) -> Any:

@@ -8,7 +8,7 @@ from typing import Callable
 from . import facts, main, survey
 from .boot import boot
 from .failure import Failure, describe
-from .probe import load_probe, measured_rows
+from .probe import is_bare, load_probe, measured_rows
 
 
 def run(request: dict) -> None:
@@ -43,8 +43,6 @@ def _asked_for(gpus: list[dict], parts: dict[str, dict] | None) -> list[dict]:
 
 
 def _on_every_gpu(request: dict, gpus: list[dict], measure: Callable[[dict, int, bool], list[dict]]) -> None:
-    from . import child
-
     main.emit("found", gpus=[gpu["uuid"] for gpu in gpus])
 
     def work(gpu: dict) -> None:
@@ -64,7 +62,6 @@ def _on_every_gpu(request: dict, gpus: list[dict], measure: Callable[[dict, int,
             # Trying again would only wait as long again.
             if isinstance(failure, Failure) and failure.code in ("gpu-busy", "probe-timeout"):
                 lasting = failure
-        child.wait_for_last()
 
     threads = [threading.Thread(target=work, args=(gpu,)) for gpu in gpus]
     for thread in threads:
@@ -98,10 +95,13 @@ def _measure(request: dict, gpu: dict, shared: dict, just_used: bool) -> list[di
         )
     options = {**request["options"], **gpu.get("options", {})}
     request = {**request, "options": options, "parts": None, "gpu": gpu, "busy": busy}
-    if request["needs"] == "driver" and request["source"] is None:
+    env = {"CUDA_VISIBLE_DEVICES": gpu["uuid"]}
+    bare = is_bare(request)
+    if bare:
+        # These launch on one stream, and a context with one connection is made in half the time.
+        env["CUDA_DEVICE_MAX_CONNECTIONS"] = "1"
         # After the check and before any context, so that two names of one card do not refuse each other.
         await_start = getattr(load_probe(request), "await_start", None)
         request["options"] = await_start(request) if await_start else options
-    only = {"CUDA_VISIBLE_DEVICES": gpu["uuid"]}
-    rows = child.call("replicate", "run", request, request["timeout"], only, hurry=True)
+    rows = child.call("replicate", "run", request, request["timeout"], env, hurry=True, bare=bare)
     return [{**shared, **row} for row in rows]
