@@ -121,7 +121,7 @@ def delayed(options: argparse.Namespace) -> None:
 
 
 def routes(options: argparse.Namespace) -> None:
-    """The CPU of `local` and `command` includes the agents'. That of Ray's own servers and workers is left out."""
+    """The CPU of `local` and `command` includes the agents'. Ray's servers and workers are left out."""
     with rounds(options) as fresh, Cluster(fresh(0).folder) as cluster:
         cluster.add_node("site")
         joining, config = ("--ray-address", cluster.address), str(fresh(0).sshd.ssh_config)

@@ -1,11 +1,10 @@
 """The units that never got a result, folded by cause."""
 
 from collections import defaultdict
+from collections.abc import Iterable
 from dataclasses import dataclass
 
-import pandas as pd
-
-from fleet.store.units import still_failed
+from fleet.records import Row
 
 
 @dataclass(frozen=True)
@@ -20,14 +19,10 @@ class Cause:
     hint: str
 
 
-def lasting_failures(units: pd.DataFrame) -> list[Cause]:
-    """The commonest cause first."""
-    keys = ["run_id", "host", "step"]
-    troubled = units.merge(units.loc[units["status"] != "ok", keys].drop_duplicates(), on=keys)
-    troubled = troubled.sort_values("measured_at", kind="stable")
-    rows = troubled.astype(object).where(troubled.notna(), None).to_dict("records")
+def lasting_failures(failed: Iterable[Row]) -> list[Cause]:
+    """The commonest cause first. `failed` are the rows of `units` that are still failed, oldest first."""
     by_code = defaultdict(list)
-    for row in still_failed(rows):  # type: ignore[arg-type]
+    for row in failed:
         by_code[row["error_code"] or "unknown"].append(row)
     causes = [
         Cause(

@@ -6,6 +6,7 @@ from typing import Any
 
 from fleet.campaign import DEFAULT_FANOUT, runs
 from fleet.campaign.events import OnEvent
+from fleet.campaign.fanout import routes_of
 from fleet.campaign.options import Options
 from fleet.campaign.progress.summary import RunSummary
 from fleet.campaign.restart.consent import get_consent  # noqa: F401
@@ -13,9 +14,10 @@ from fleet.errors import InputError
 from fleet.locations import DEFAULT_DATASET
 from fleet.planning.hosts import select_hosts
 from fleet.planning.jobs import load_job
+from fleet.planning.probe_files import read_probe
 from fleet.records import Plan
-from fleet.transport.bundle import builtin_probes, read_probe
-from fleet.transport.connect import ConfirmKeys
+from fleet.transport.bundle import builtin_probes
+from fleet.transport.connect import ConfirmKeys, Route
 
 VISIBLE_DEVICES = "CUDA_VISIBLE_DEVICES"
 
@@ -34,6 +36,11 @@ def plan(
         load_job(job, builtin_probes(), read_probe, replicates=replicates, options=options),
         select_hosts(hosts, Path(inventory) if inventory else None, limit),
     )
+
+
+def routes(plan: Plan, *, ssh_config: str | Path | None = None) -> dict[str, Route]:
+    """Which way each host goes. It contacts nothing."""
+    return routes_of(plan.hosts, Options(ssh_config))
 
 
 def run(

@@ -3,6 +3,7 @@
 import os
 import threading
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass, replace
 from functools import partial
@@ -12,7 +13,7 @@ from fleet.campaign.options import Options
 from fleet.campaign.threads import stream
 from fleet.errors import FleetError, HostError
 from fleet.records import Host
-from fleet.transport.connect import Access, ConfirmKeys, prepared, route
+from fleet.transport.connect import Access, ConfirmKeys, Route, prepared, route
 
 # Ray takes seconds to start, and a worker 120 MiB.
 HOSTS_FOR_A_WORKER = 256
@@ -93,6 +94,20 @@ class FanOut(ExitStack):
 
 def _on_nodes(hosts: Sequence[Host]) -> bool:
     return any(host.via == "ray" or host.from_node for host in hosts)
+
+
+def routes_of(hosts: Sequence[Host], options: Options) -> dict[str, Route]:
+    """A host that has no usable route gets the reason as its `why`."""
+    access = options.access()
+
+    def route_of(host: Host) -> Route:
+        try:
+            return route(host, access)
+        except HostError as error:
+            return Route("ssh" if host.via == "ssh" else "command", why=f"it will fail: {error.message}")
+
+    with ThreadPoolExecutor() as pool:
+        return dict(zip((host.name for host in hosts), pool.map(route_of, hosts), strict=True))
 
 
 def workers_for(hosts: Sequence[Host], options: Options, access: Access) -> int:

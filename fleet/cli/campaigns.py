@@ -1,5 +1,6 @@
 """fleet run, resume and status."""
 
+from functools import partial
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -12,6 +13,7 @@ from fleet.cli.progress import live_progress, print_plan, print_runs, print_summ
 from fleet.cli.prompts import confirm_keys, confirm_restart
 from fleet.errors import InputError
 from fleet.locations import DEFAULT_DATASET
+from fleet.text import plain
 
 if TYPE_CHECKING:
     from fleet.campaign.progress.summary import RunSummary
@@ -60,7 +62,12 @@ def run(
         options=shared.probe_options(option),
     )
     if dry_run:
-        (print_json if json else print_plan)(plan)
+        if json:
+            from fleet.api.campaigns import routes
+
+            print_json({**plain(plan), "routes": routes(plan, ssh_config=ssh_config)})
+        else:
+            print_plan(plan, ssh_config=ssh_config)
         return
     with live_progress(dataset) as progress:
         summary = fleet.run(
@@ -74,7 +81,7 @@ def run(
             allow_busy=allow_busy,
             allow_patch=allow_patch,
             yes=yes,
-            confirm_restart=confirm_restart,
+            confirm_restart=partial(confirm_restart, ssh_config=ssh_config),
             confirm_keys=confirm_keys(),
             on_event=progress,
         )

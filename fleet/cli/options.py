@@ -22,7 +22,12 @@ Hosts = Annotated[
 ]
 Inventory = Annotated[
     Path | None,
-    Option("--inventory", "-i", metavar="FILE", help="Fleet or Ansible inventory, or a host list."),
+    Option(
+        "--inventory",
+        "-i",
+        metavar="FILE",
+        help="An inventory, host list, spreadsheet or provider's JSON; - is standard input.",
+    ),
 ]
 Limit = Annotated[str | None, Option("--limit", metavar="PATTERN", help="Only these hosts or groups.")]
 SshConfig = Annotated[Path | None, Option("--ssh-config", metavar="FILE", help="Instead of ~/.ssh/config.")]

@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from fleet.campaign.events import Event, StepProgress
     from fleet.campaign.progress.summary import FoldedFailure, RunSummary
     from fleet.records import Host, Plan
+    from fleet.transport.connect import Route
 
 # In a log, progress is a line now and then. On a terminal it is one line, rewritten.
 LOG_SECONDS = 10
@@ -132,7 +133,8 @@ def print_runs(summaries: "list[RunSummary]") -> None:
         print("  ".join(map(str.ljust, row, widths)).rstrip())
 
 
-def print_plan(plan: "Plan", file: TextIO | None = None) -> None:
+def print_plan(plan: "Plan", file: TextIO | None = None, ssh_config: Path | None = None) -> None:
+    from fleet.api.campaigns import routes
     from fleet.records import RebootStep
 
     lines = [f"Job {plan.job.name} on {counted(len(plan.hosts), 'host')}", "Steps:"]
@@ -153,20 +155,23 @@ def print_plan(plan: "Plan", file: TextIO | None = None) -> None:
             )
         lines.append(f"  {index}. {what}")
     restarts = any(isinstance(step, RebootStep) for step in plan.job.steps)
+    ways = routes(plan, ssh_config=ssh_config)
     lines.append("Hosts:")
     lines += [
-        f"  {host.name}: {_route(host)}" + (f"; {_restart(host)}" if restarts else "") for host in plan.hosts
+        f"  {host.name}: {_route(host, ways[host.name])}" + (f"; {_restart(host)}" if restarts else "")
+        for host in plan.hosts
     ]
     print("\n".join(map(printable, lines)), file=file)
 
 
-def _route(host: "Host") -> str:
-    if host.via == "local":
+def _route(host: "Host", route: "Route") -> str:
+    if route.way == "local":
         return "this machine"
-    if host.via == "ray":
+    if route.way == "ray":
         return f"Ray node {host.address}" if host.address else "every GPU node of the Ray cluster"
-    user, port = f"{host.user}@" if host.user else "", f" -p {host.port}" if host.port else ""
-    return f"ssh {user}{host.address or host.name}{port}"
+    by = {"paramiko": "paramiko", "ssh": "the system's ssh", "command": "command"}[route.way]
+    by += f" on Ray node {host.from_node}" * bool(host.from_node) + f" ({route.why})" * bool(route.why)
+    return f"by {by}: {shlex.join(route.words)}" if route.words else f"by {by}"
 
 
 def _restart(host: "Host") -> str:
@@ -174,6 +179,6 @@ def _restart(host: "Host") -> str:
         return "never restarted: it is the controller"
     if host.reboot is None:
         return "never restarted: it has no `reboot` entry"
-    if host.reboot.remote:
-        return f"RESTARTED by running there: {host.reboot.remote}"
-    return f"RESTARTED by running here: {host.reboot.local}"
+    how = f"there: {host.reboot.remote}" if host.reboot.remote else f"here: {host.reboot.local}"
+    found = f"; found again by running here: {host.reboot.resolve}" if host.reboot.resolve else ""
+    return f"RESTARTED by running {how}{found}"

@@ -1,10 +1,10 @@
 """Questions for the user at a terminal."""
 
 import sys
-from collections.abc import Callable
-from typing import TYPE_CHECKING
-
-import typer
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+from typing import TYPE_CHECKING, TextIO
 
 from fleet.cli.progress import print_plan
 from fleet.text import printable
@@ -13,25 +13,39 @@ if TYPE_CHECKING:
     from fleet.records import Plan
 
 
-def confirm_restart(plan: "Plan") -> bool:
-    print_plan(plan, sys.stderr)
-    if not sys.stdin.isatty():
-        return False
-    print("Restart these hosts? [y/N] ", end="", file=sys.stderr, flush=True)
-    return sys.stdin.readline().strip().lower() in ("y", "yes")
+@contextmanager
+def _keyboard() -> Iterator[TextIO | None]:
+    """Where the user types, if anywhere. Standard input may be taken by `-i -`."""
+    with ExitStack() as stack:
+        keyboard = sys.stdin if sys.stdin and sys.stdin.isatty() else None
+        if not keyboard and sys.stderr.isatty():
+            with suppress(OSError):
+                keyboard = stack.enter_context(Path("/dev/tty").open())
+        yield keyboard
+
+
+def _agrees(question: str) -> bool:
+    with _keyboard() as keyboard:
+        if not keyboard:
+            return False
+        print(f"{question} [y/N] ", end="", file=sys.stderr, flush=True)
+        return keyboard.readline().strip().lower() in ("y", "yes")
+
+
+def confirm_restart(plan: "Plan", ssh_config: Path | None = None) -> bool:
+    print_plan(plan, sys.stderr, ssh_config)
+    return _agrees("Restart these hosts?")
 
 
 def confirm_keys() -> Callable[[list[tuple[str, str]]], bool] | None:
     """How to ask about unknown host keys, or None where there is nobody to ask."""
-    return _ask_about_keys if sys.stdin.isatty() and sys.stderr.isatty() else None
+    with _keyboard() as keyboard:
+        return _ask_about_keys if keyboard and sys.stderr.isatty() else None
 
 
 def _ask_about_keys(keys: list[tuple[str, str]]) -> bool:
-    typer.echo("These hosts have keys that are not in known_hosts:", err=True)
+    print("These hosts have keys that are not in known_hosts:", file=sys.stderr)
     width = max(len(host) for host, _ in keys)
     for host, fingerprint in keys:
-        typer.echo(printable(f"  {host:{width}}  {fingerprint}"), err=True)
-    try:
-        return typer.confirm("Trust and record them?", err=True)
-    except typer.Abort:
-        raise KeyboardInterrupt from None
+        print(printable(f"  {host:{width}}  {fingerprint}"), file=sys.stderr)
+    return _agrees("Trust and record them?")

@@ -1,8 +1,13 @@
 """The failures report: what could not be measured, and why."""
 
+from collections.abc import Iterator
+
 from fleet.analysis.failures import lasting_failures
+from fleet.records import Row
 from fleet.reports.document import Finding, Report, Section, Table
 from fleet.reports.source import Source
+from fleet.store.arrays import to_rows
+from fleet.store.units import still_failed
 from fleet.text import counted, listed
 
 TITLE = "Failures"
@@ -21,8 +26,14 @@ COLUMNS = [
 ]
 
 
+def _still_failed(source: Source) -> Iterator[Row]:
+    runs = source.read("units", ["run_id"], status="failed")["run_id"].unique()
+    for units in source.batches("units", COLUMNS, run_id=runs):
+        yield from still_failed(to_rows(units.sort_by("measured_at")))
+
+
 def build(source: Source) -> Report:
-    causes = lasting_failures(source.read("units", COLUMNS))
+    causes = lasting_failures(_still_failed(source))
     if not causes:
         return Report(TITLE, {"failures": []}, reason="No unit failed, or each that did was completed later.")
     findings = [

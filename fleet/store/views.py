@@ -35,12 +35,19 @@ VIEWS = {
             IS NOT DISTINCT FROM (latest.run_id, latest.unit_id, latest.protocol, latest.condition)
             AND fingerprints.gpu_uuid = latest.gpu_uuid
     """,
-    "failures_by_cause": """
-        SELECT error_code, count(*) AS failures, count(*) FILTER (NOT made_good) AS unresolved,
+    "failures_by_cause": f"""
+        WITH standing AS (
+            SELECT unnest(unresolved_codes(list(struct_pack({", ".join(_ATTEMPT)})))) AS code
+            FROM units SEMI JOIN (FROM units WHERE status = 'failed') failed
+            ON (units.run_id, units.host, units.step)
+                IS NOT DISTINCT FROM (failed.run_id, failed.host, failed.step)
+            GROUP BY run_id, host, step
+        )
+        SELECT error_code, count(*) AS failures,
+            (SELECT count(*) FROM standing WHERE code IS NOT DISTINCT FROM error_code) AS unresolved,
             list(DISTINCT host ORDER BY host) AS hosts, max(measured_at) AS last_seen,
             first(message ORDER BY measured_at DESC) AS message, first(hint ORDER BY measured_at DESC) AS hint
-        FROM (SELECT *, bool_or(status = 'ok') OVER (PARTITION BY run_id, unit_id) AS made_good FROM units)
-        WHERE status = 'failed' GROUP BY error_code ORDER BY failures DESC, error_code
+        FROM units WHERE status = 'failed' GROUP BY error_code ORDER BY failures DESC, error_code
     """,
     "configuration_changes": f"""
         SELECT host, measured_at, run_id, step, change.field, change.before, change.after FROM (

@@ -67,7 +67,7 @@ def test_needs_its_token_and_leaves_nothing_after_kill_9(tmp_path, dataset):
             "run", "config", "--ray-address", address, "--dataset", dataset, env=stranger, status=2
         )
         assert "[ray-token]" in refused.stderr
-        assert not any(token in " ".join(process.cmdline()) for process in family)
+        assert not descendants(controller.pid, token)
         assert not any(token.encode() in path.read_bytes() for path in folder.rglob("*") if path.is_file())
         assert folder.stat().st_mode & 0o077 == 0
 

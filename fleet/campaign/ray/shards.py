@@ -17,7 +17,8 @@ from fleet.transport.ray_node import talking_to_ray
 def shard(order: bytes) -> Iterator[bytes]:
     """Runs in a worker. Empty batches go out too, so that a controller that has left is noticed."""
     with closing(in_threads(*pickle.loads(order))) as batches:
-        yield from map(pickle.dumps, batches)
+        for batch in batches:
+            yield pickle.dumps(batch)
 
 
 def in_shards(tasks: Mapping[str, Task], access: Access, at_once: int, workers: int) -> Batches:
