@@ -12,6 +12,8 @@ import pytest
 from typer.main import get_command
 
 from fleet.cli.application import application
+from scripts import reference
+from scripts.reference import errors, schema
 from tests.rig.command import ROOT
 from tests.rig.manual import NOT_RUN, PAGES, Reader, blocks, commands, mapped
 
@@ -38,11 +40,11 @@ def test_a_page_can_be_followed_from_top_to_bottom(tmp_path, page):
 @pytest.mark.parametrize(
     "line",
     [
-        line
+        line.rpartition("| ")[2]
         for page in PAGES
         for block in blocks(page)
         for line in commands(*block)
-        if NOT_RUN.match(line) and line.startswith("fleet ")
+        if NOT_RUN.match(line) and line.rpartition("| ")[2].startswith("fleet ")
     ],
 )
 def test_a_command_that_cannot_run_here_is_understood(line):
@@ -63,6 +65,12 @@ def test_a_bare_host_name_would_go_to_a_local_command(tmp_path):
         reader = Reader(tmp_path, servers)
         settings = subprocess.check_output(["ssh", "-G", "gpu1"], env=reader.env, text=True)
     assert f"proxycommand sh -c 'echo %h >> {reader.unmapped}'" in settings
+
+
+def test_the_generated_pages_are_current():
+    assert errors.gaps() + schema.gaps() == []
+    stale = [path.name for path, text in reference.pages().items() if path.read_text() != text]
+    assert stale == [], "Run: python -m scripts.reference"
 
 
 def prose(path):

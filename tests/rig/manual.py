@@ -25,7 +25,8 @@ from tests.study.test_whole_study import SMALL
 PAGES = ["README.md", *sorted(f"docs/{page.name}" for page in (ROOT / "docs").glob("*.md"))]
 # These need the network, a real machine or many minutes.
 NOT_RUN = re.compile(
-    r"scripts/|git clone |docker |systemctl |export AWS_|python (-m )?benchmarks[./]|fleet .*s3://"
+    r"scripts/|inventory/providers/|(git|pip|pipx|uv|docker|kubectl|vastai|runpodctl|srun|sinfo|ray|curl) "
+    r"|(systemctl|promtool|jupyter) |export AWS_|python (-m )?(benchmarks|scripts)[./]|fleet .*s3://"
 )
 ADDED_OPTIONS = {
     "fleet run study": " --limit gpu01 --replicates 1"
@@ -33,7 +34,7 @@ ADDED_OPTIONS = {
     "fleet run active pod=": " --replicates 1",
     "fleet run stressed": " --option load_seconds=0.1",
 }
-# Every other command must exit with 0.
+# Every other command must exit with 0, or as its comment says: "# exits 1".
 STATUS = {
     "fleet identify -i hosts.yaml": 1,  # Only the pod's die is enrolled.
     "fleet census --run latest": 4,  # One fingerprint each, of a model with no calibration.
@@ -75,14 +76,16 @@ class Reader:
         self.folder.mkdir()
         one = study_gpus(folder / "one") | {"PIP_NO_INDEX": "1"}
         five = study_gpus(folder / "five", [{"die": die} for die in range(2, 7)])
+        other = study_gpus(folder / "other", [{"die": 7}])
         servers = [
             stack.enter_context(Sshd(folder / name, env=env))
-            for name, env in (("pod", one), ("restarted", one), ("rack", five))
+            for name, env in (("pod", one), ("restarted", one), ("swapped", other), ("rack", five))
         ]
-        pod, restarted, rack = (f"{USER}@{address(0)}:{server.port}" for server in servers)
+        pod, restarted, swapped, rack = (f"{USER}@{address(0)}:{server.port}" for server in servers)
         self.stand_ins = {
             "root@203.0.113.7:22104": pod,
             "root@203.0.113.7:22517": restarted,
+            "root@203.0.113.7:22999": swapped,
             "ops@example.com": "ops",
         }
         self._write("hosts.yaml", {"hosts": {"gpu01": pod, "gpu02": rack}})
@@ -118,7 +121,7 @@ class Reader:
 
     def follow(self, page):
         found = blocks(page)
-        if page in ("docs/dataset.md", "docs/reports.md", "docs/troubleshooting.md"):
+        if page in ("docs/dataset.md", "docs/reports.md", "docs/errors.md"):
             # These begin with a dataset at hand.
             fleet.import_published(self.folder / "data/a40_8chip", dataset=self.folder / "fleet-data")
         if page == "docs/library.md":
@@ -130,8 +133,13 @@ class Reader:
                 self._run(sys.executable, text, 0)
             for command in commands(language, text):
                 if not NOT_RUN.match(command):
+                    stated = re.search(r"# .*\bexits (\d)", command)
                     bare = re.sub(r"\s+# .*", "", command)
-                    self._run("sh", bare + _for(bare, ADDED_OPTIONS, ""), _for(bare, STATUS, 0))
+                    self._run(
+                        "sh",
+                        bare + _for(bare, ADDED_OPTIONS, ""),
+                        int(stated[1]) if stated else _for(bare, STATUS, 0),
+                    )
 
     def _run(self, interpreter, text, status):
         print("$", text, flush=True)
