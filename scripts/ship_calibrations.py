@@ -1,4 +1,4 @@
-"""Rewrites the shipped calibrations from datasets/h200.
+"""Rewrites the shipped calibrations from the recorded dies in datasets/.
 
 Thresholds that are already shipped stay frozen, and only their error rates are brought up to date.
 """
@@ -11,19 +11,21 @@ import fleet
 from fleet.analysis.verdicts import shipped
 from fleet.analysis.verdicts.calibration import calibration_for
 from fleet.analysis.verdicts.templates import templates
-from fleet.analysis.verdicts.verification import calibrate, cohorts, matchers_of
+from fleet.analysis.verdicts.verification import calibrate, cohorts, matchers_of, why_not_calibrate
 
-HEADER = '''"""The H200 calibrations. scripts/ship_calibrations.py writes this file from datasets/h200."""
+HEADER = '''"""The shipped calibrations. scripts/ship_calibrations.py writes this file from datasets/."""
 
 from fleet.analysis.verdicts.calibration import Calibration, Evidence, Rate, Thresholds
 
 '''
 
-rows = fleet.open_dataset(Path(__file__).parents[1] / "datasets/h200").read("fingerprints")
-calibrations = tuple(
-    calibrate(cohort, matcher, calibration_for(cohort.enrolled[0], matcher, shipped.SHIPPED))
-    for _, cohort in cohorts(templates(rows))
-    for matcher in matchers_of(cohort)
-)
-Path(shipped.__file__).write_text(f"{HEADER}SHIPPED: tuple[Calibration, ...] = {calibrations!r}\n")
+calibrations = []
+for folder in ("h200", "h100"):
+    rows = fleet.open_dataset(Path(__file__).parents[1] / "datasets" / folder).arrow("fingerprints")
+    for kind, cohort in cohorts(templates(rows)):
+        if not why_not_calibrate(cohort):
+            matcher = matchers_of(cohort)[0]
+            frozen = calibration_for(kind, matcher.channels, shipped.SHIPPED)
+            calibrations.append(calibrate(cohort, matcher, frozen))
+Path(shipped.__file__).write_text(f"{HEADER}SHIPPED: tuple[Calibration, ...] = {tuple(calibrations)!r}\n")
 subprocess.run([sys.executable, "-m", "ruff", "format", shipped.__file__], check=True)

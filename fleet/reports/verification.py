@@ -1,12 +1,13 @@
 """The verification report: how often verdicts are wrong."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 from fleet.analysis.verdicts import trials
 from fleet.analysis.verdicts.error_rates import Performance
 from fleet.analysis.verdicts.templates import COLUMNS, templates
-from fleet.analysis.verdicts.verification import REPEATS, Evaluation, Verification, verify_all
+from fleet.analysis.verdicts.verification import UNCALIBRATED, Evaluation, Verification, verify_all
 from fleet.reports.document import (
     Block,
     DetCurves,
@@ -28,7 +29,9 @@ from fleet.reports.source import Source
 TITLE = "How often verdicts are wrong"
 _RATES = ("false_match", "false_non_match", "inconclusive")
 _MATCHERS = {
-    "fused": "fused reads %smid and timers",
+    "burst": "burst is the floor plan and each GPC's clock under the four-scheduler burst",
+    "sag": "sag is the floor plan and each GPC's clock in the sag channel",
+    "fused": "fused is the floor plan and sag, as a stored calibration scores them",
     "numerical": "numerical uses numerical output alone",
     "per-sm": "per-sm is P2, which reads %smid",
     "published": "published is P3: nearest centroid, and correlation of residuals for the equal error rate",
@@ -38,12 +41,13 @@ METHOD = (
     "fingerprints from other processes, with its UUID as the truth. No die is scored by thresholds that "
     "were fitted on it. Intervals are 95%, from resampling dies; with no error seen, the bound counts each "
     "die, or for false matches each pair of dies, as one try. Inconclusive is the larger of its rates for "
-    "own and other dies, before any repeat."
+    "own and other dies, before any repeat. The margin is the lowest score of another die, divided by the "
+    "highest of a die against itself. An uncalibrated row shows what a model with no calibration gets."
 )
 
 
 def build(source: Source) -> Report:
-    results = verify_all(templates(source.read("fingerprints", COLUMNS)), source.calibrations)
+    results = _results(source)
     groups = [_entry(result, *next(_subsets(result), (None, "all", None))) for result in results]
     variants = [_entry(result, *subset) for result in results for subset in list(_subsets(result))[1:]]
     data = {
@@ -56,6 +60,23 @@ def build(source: Source) -> Report:
     sections = [Section(family_title(each.kind), list(_blocks(each))) for each in results if each.evaluations]
     method = [Section("How the rates are measured", [Note(METHOD)])] if sections else []
     return Report(TITLE, data, [_finding(result) for result in results], [*sections, *method])
+
+
+def _results(source: Source) -> list[Verification]:
+    """Of a long history, only a sample of the dies and runs is read in full."""
+    names = ["model", "protocol", "gpu_uuid", "run_id"]
+    sittings = source.read("fingerprints", [*names, "measured_at"], channel=["latency", "p2"])
+    sittings = sittings.drop_duplicates(names).sort_values("measured_at", kind="stable")
+    chosen = trials.worth_reading(sittings)
+    if chosen.empty:
+        return []
+    only = {name: chosen[name].unique().tolist() for name in ("gpu_uuid", "run_id")}
+    results = verify_all(templates(source.read("fingerprints", COLUMNS, **only)), source.calibrations)
+    cut = set(sittings.drop(chosen.index)[["model", "protocol"]].itertuples(index=False, name=None))
+    return [
+        replace(each, sampled=each.sampled or (each.kind.model, each.kind.protocol) in cut)
+        for each in results
+    ]
 
 
 def _subsets(result: Verification) -> Iterator[tuple[Evaluation, str, Performance]]:
@@ -73,7 +94,6 @@ def _entry(
         f"{name}_rate": evidence and getattr(evidence, name) for name in _RATES
     }
     frozen = evaluation.frozen.thresholds if evaluation and evaluation.frozen and evidence else None
-    repeats = REPEATS * evidence.inconclusive.value if evidence else 0
     return {
         **{name: getattr(result.kind, name) for name in ("model", "sm_count", "protocol")},
         "matcher": evaluation and evaluation.matcher,
@@ -85,10 +105,11 @@ def _entry(
         "intervals": {name: [rate.low, rate.high] for name, rate in rates.items() if rate},
         "worst_own_score": scored and -scored.scores.genuine.min(),
         "best_other_score": scored and -scored.scores.impostor.max(),
+        "margin": scored and scored.margin,
         "threshold": frozen and frozen.same,
         "different_above": frozen and frozen.different,
         "fingerprint_gpu_seconds": result.fingerprint_seconds or None,
-        "gpu_seconds": result.fingerprint_seconds * (1 + repeats) if result.fingerprint_seconds else None,
+        "gpu_seconds": result.verdict_seconds,
         "single_boot": evidence and evidence.single_boot,
         "sampled": result.sampled,
         "reason": result.reason,
@@ -113,7 +134,14 @@ def _blocks(result: Verification) -> Iterator[Block]:
     def row(evaluation: Evaluation, dies: str, scored: Performance) -> list[object]:
         rates = [scored.evidence and with_interval(getattr(scored.evidence, name)) for name in _RATES]
         right = tally(scored.correct, scored.total)
-        return [evaluation.matcher, f"{scored.dies}, {dies}", right, with_interval(scored.eer), *rates]
+        return [
+            evaluation.matcher,
+            f"{scored.dies}, {dies}",
+            right,
+            with_interval(scored.eer),
+            *rates,
+            number(scored.margin),
+        ]
 
     columns = [
         "Matcher",
@@ -123,14 +151,16 @@ def _blocks(result: Verification) -> Iterator[Block]:
         "False match",
         "False non-match",
         "Inconclusive",
+        "Margin",
     ]
     yield Table("", columns, [row(*subset) for subset in _subsets(result)])
     main = result.evaluations[0]
     own, others = -main.overall.scores.genuine, -main.overall.scores.impostor
+    names = (each.matcher.removesuffix(UNCALIBRATED) for each in result.evaluations)
     notes = [
         f"Verdicts use {main.matcher}: a die scored at most {own.max():.2f} against itself, and at least "
-        f"{others.min():.2f} against another.",
-        f"Matchers: {'; '.join(_MATCHERS[each.matcher] for each in result.evaluations)}.",
+        f"{others.min():.2f} against another, which is a margin of {number(main.overall.margin)}.",
+        f"Matchers: {'; '.join(_MATCHERS[name] for name in dict.fromkeys(names))}.",
     ]
     if result.fingerprint_seconds:
         notes.append(f"One fingerprint took {1000 * result.fingerprint_seconds:,.1f} ms of GPU time.")

@@ -1,6 +1,7 @@
 """Synthetic dies, and the rows that a campaign on them would store."""
 
 from datetime import UTC, datetime, timedelta
+from functools import cache
 
 import numpy as np
 import pandas as pd
@@ -28,9 +29,22 @@ def provenance(host, day=0, step=0):
     }
 
 
+@cache
+def unrelated_patterns(width):
+    """Orthogonal to a constant and to each other."""
+    columns = np.column_stack([np.ones(width), np.random.default_rng(width).normal(size=(width, 31))])
+    return np.linalg.qr(columns)[0].T[1:] * np.sqrt(width)
+
+
+def pattern(die, width):
+    """The first dies are plainly unlike. Later ones may resemble each other by chance."""
+    first = unrelated_patterns(width)
+    return first[die] if die < len(first) else np.random.default_rng([width, die]).normal(size=width)
+
+
 def visit(die, *, claims=None, day=0, step=0, replicates=4, noise=0.1, widths=WIDTHS, **columns):
     """Fingerprint rows of `die`, which reports the UUID of die `claims`. As on real GPUs, the dies
-    differ by a small part of a shape that all share."""
+    differ by a small part of a level or shape that all share."""
     slot = die if claims is None else claims
     random = np.random.default_rng([die, slot, day, step])
     common = {
@@ -47,9 +61,10 @@ def visit(die, *, claims=None, day=0, step=0, replicates=4, noise=0.1, widths=WI
     }
     rows = []
     for channel, width in widths.items():
-        own = np.random.default_rng([die, width]).normal(size=width)
+        shared = np.full(width, 0.5) if channel == "p2" else np.linspace(0.1, 0.9, width)
+        own = pattern(die, width)
         for replicate in range(replicates):
-            values = np.linspace(0.1, 0.9, width) + 0.002 * (own + noise * random.normal(size=width))
+            values = shared + 0.002 * (own + noise * random.normal(size=width))
             unit = {"unit_id": f"{common['unit_id']}-{slot}-{replicate}", "replicate": replicate}
             rows.append({**common, **unit, "channel": channel, "values": values.tolist(), **columns})
     return rows

@@ -42,7 +42,7 @@ def test_the_verdict_passes_through_inconclusive_as_one_die_is_blended_into_anot
 def test_uncalibrated_verdicts_claim_no_rate_and_are_not_wrong_on_the_real_dies(h200s):
     for one in h200s:
         for other in h200s:
-            verdict = decide(one.only([0, 1, 2]), other.only([5]), calibrations=())
+            verdict = decide(one.only([0, 1, 2]), other.only([4]), calibrations=())
             assert (verdict.calibrated, verdict.evidence) == (False, None)
             assert verdict.verdict != ("different" if one is other else "same")
 

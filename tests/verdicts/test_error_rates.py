@@ -6,12 +6,11 @@ from sklearn.metrics import roc_curve
 
 import fleet
 from fleet.analysis.verdicts import trials
-from fleet.analysis.verdicts.calibration import calibration_for
 from fleet.analysis.verdicts.error_rates import performance
-from fleet.analysis.verdicts.matchers import FUSED, PER_SM
+from fleet.analysis.verdicts.matchers import PER_SM, SAG
 from fleet.analysis.verdicts.shipped import SHIPPED
 from fleet.analysis.verdicts.templates import templates
-from fleet.analysis.verdicts.verification import calibrate, cohorts, matchers_of
+from fleet.analysis.verdicts.verification import calibrate, cohorts, matchers_of, why_useless
 from tests.rig import dies
 from tests.rig.command import ROOT, fleet_json
 
@@ -30,15 +29,33 @@ def cohort(count, **options):
     return trials.cohort_of(templates(dies.frame(dies.visits(range(count), replicates=6, **options))))
 
 
-def test_the_shipped_thresholds_come_from_their_own_dies_alone_and_their_rates_from_all(h200_rows):
-    for _, everyone in cohorts(templates(h200_rows)):
-        for matcher in matchers_of(everyone):
-            shipped = calibration_for(everyone.enrolled[0], matcher, SHIPPED)
-            apart = trials.part_distances(everyone, matcher)
-            refitted = trials.fit_on(everyone, apart, everyone.seen_by(shipped))
-            assert numbers(asdict(refitted)) == pytest.approx(numbers(asdict(shipped.thresholds)), rel=0.02)
-            rates = calibrate(everyone, matcher, shipped).evidence
-            assert numbers(asdict(rates)) == pytest.approx(numbers(asdict(shipped.evidence)), abs=0.01)
+@pytest.mark.slow
+@pytest.mark.parametrize("shipped", SHIPPED, ids=lambda each: f"{each.model} {each.matcher}")
+def test_the_shipped_thresholds_come_from_their_own_dies_alone_and_their_rates_from_all(shipped):
+    folder = ROOT / "datasets" / shipped.model.split()[1].lower()
+    found = cohorts(templates(fleet.open_dataset(folder).arrow("fingerprints")))
+    (everyone,) = (members for kind, members in found if kind.protocol == shipped.protocol)
+    matcher = matchers_of(everyone)[0]
+    apart = trials.part_distances(everyone, matcher)
+    refitted = trials.fit_on(everyone, matcher, apart, everyone.seen_by(shipped))
+    assert numbers(asdict(refitted)) == pytest.approx(numbers(asdict(shipped.thresholds)), rel=0.02)
+    rates = calibrate(everyone, matcher, shipped).evidence
+    assert numbers(asdict(rates)) == pytest.approx(numbers(asdict(shipped.evidence)), abs=0.01)
+
+
+@pytest.mark.slow
+def test_a_fit_on_a_history_with_a_swap_or_a_returned_die_is_refused(h200s):
+    def refusal(found):
+        return why_useless(calibrate(trials.cohort_of(found), SAG))
+
+    assert refusal(h200s) is None
+    for size in (8, len(h200s)):
+        for index in range(0, size, 3):
+            die, other = h200s[index], h200s[index - 1]
+            swapped = replace(other, gpu_uuid=die.gpu_uuid, run_id="later")
+            returned = replace(die.only([3, 2, 1, 4]), gpu_uuid="GPU-returned")
+            assert "far further from itself" in refusal([*h200s[:size], swapped])
+            assert refusal([*h200s[:size], returned])
 
 
 def test_enrolment_and_test_never_share_a_process(h200s):
@@ -51,13 +68,14 @@ def test_enrolment_and_test_never_share_a_process(h200s):
 def test_a_die_has_no_part_in_the_fit_that_scores_it(h200s):
     split = trials.cohort_of(h200s[:8])
     wild = replace(
-        split.tests[0], channels={name: 3 * values for name, values in split.tests[0].channels.items()}
+        split.tests[0], channels={name: values**9 for name, values in split.tests[0].channels.items()}
     )
     before, after = (
-        trials.held_out(each, FUSED, None) for each in (split, replace(split, tests=[wild, *split.tests[1:]]))
+        trials.held_out(each, SAG, None) for each in (split, replace(split, tests=[wild, *split.tests[1:]]))
     )
     assert np.array_equal(before.scores[0, 1:], after.scores[0, 1:])
-    assert not np.array_equal(before.scores[1, 3:], after.scores[1, 3:])
+    assert np.array_equal(before.different[0, 1:], after.different[0, 1:])
+    assert not np.array_equal(before.different[1, 3:], after.different[1, 3:])
 
 
 def test_the_equal_error_rate_agrees_with_scikit_learn():
@@ -98,19 +116,29 @@ def test_a_die_met_again_is_listed(tmp_path):
     assert (again["gpu_uuid"], again["new_boot"]) == (dies.uuid(2), True)
 
 
-def test_the_report_on_the_real_dies_has_every_figure_for_both_protocols(h200s):
+def test_the_report_on_the_real_dies_has_every_figure_for_each_protocol(h200_rows):
     document = fleet_json("report", "verification", "--dataset", ROOT / "datasets/h200")
-    keys = ("eer", "false_match_rate", "false_non_match_rate", "inconclusive_rate", "gpu_seconds")
-    assert len(document["groups"]) == 2
+    keys = ("eer", "false_match_rate", "false_non_match_rate", "inconclusive_rate", "gpu_seconds", "margin")
+    assert {group["protocol"] for group in document["groups"]} == set(h200_rows.protocol)
     for group in document["groups"]:
-        assert group["chips"] == len(h200s)
+        channel = {"sag": "sag", "burst": "burst", "per-sm": "p2"}[group["matcher"]]
+        rows = h200_rows[
+            (h200_rows.channel == channel) & h200_rows.protocol.str.startswith(group["protocol"][:5])
+        ]
+        assert group["chips"] == rows.gpu_uuid.nunique()
         assert all(isinstance(group[key], float) for key in keys)
-    variants = {(each["matcher"], each["dies"]) for each in document["variants"]}
-    assert {
-        ("fused", "after the freeze"),
-        ("numerical", "all"),
-        ("published", "after the freeze"),
-    } <= variants
+    assert {"sag, uncalibrated", "numerical", "published"} <= {
+        each["matcher"] for each in document["variants"]
+    }
+
+
+def test_of_a_long_history_a_sample_is_read_with_the_first_and_last_runs(tmp_path, monkeypatch):
+    monkeypatch.setattr(trials, "MOST_DIES", 5)
+    monkeypatch.setattr(trials, "MOST_TESTS", 2)
+    dies.store(tmp_path, [row for day in range(7) for row in dies.visits(range(8), day=day, replicates=1)])
+    document = fleet.report("verification", dataset=tmp_path).to_dict()
+    assert [(each["chips"], each["total"], each["sampled"]) for each in document["groups"]] == [(5, 10, True)]
+    assert {each["run_id"] for each in document["revisits"]} == {"run-003", "run-006"}
 
 
 def test_a_model_is_calibrated_from_the_users_dies_once_they_have_had_time_to_drift(tmp_path):

@@ -5,18 +5,22 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fleet.analysis.verdicts.matchers import Matcher, family, score
-from fleet.analysis.verdicts.templates import Template
+from fleet.analysis.verdicts.matchers import BY_NAME, Channels, Matcher, amplitude, family, score
+from fleet.analysis.verdicts.templates import Kind, plain_model
+
+ENROLMENT_PROCESSES = 3
+# How many more fingerprints an inconclusive verdict takes.
+REPEATS = 2
 
 _TINY = 1e-12
 EXTREME = 0.001
 SAME_MARGIN = 1.3
 # Wider, because a sitting shows less drift than months do, and a false "different" is an accusation.
 DIFFERENT_MARGIN = 1.9
-
-# With no calibration, in units of the die's own spread.
-UNCALIBRATED_SAME = 3.0
-UNCALIBRATED_DIFFERENT = 6.0
+# With no calibration a stranger also lies beyond this many of the enrolment's standard deviations,
+STRANGER_DEVIATIONS = 4
+# and this much further again where one measurement shows none.
+UNKNOWN_NOISE_MARGIN = 1.5
 # The pairs among one host's eight GPUs.
 UNCALIBRATED_COMPARISONS = 28
 
@@ -70,12 +74,13 @@ class Calibration:
     evidence: Evidence
 
 
-def calibration_for(template: Template, matcher: Matcher, known: Iterable[Calibration]) -> Calibration | None:
-    kind = template.kind
+def calibration_for(kind: Kind, channels: frozenset[str], known: Iterable[Calibration]) -> Calibration | None:
+    """The first that was fitted on just these channels of this model, whichever protocol measured them."""
     for each in known:
-        alike = (each.matcher, each.sm_count) == (matcher.name, kind.sm_count)
-        if alike and each.model == kind.model and family(each.protocol) == family(kind.protocol):
-            return each
+        if each.sm_count == kind.sm_count and plain_model(each.model) == plain_model(kind.model):
+            matcher = BY_NAME.get(each.matcher)
+            if matcher and matcher.channels == channels and family(each.protocol) == family(kind.protocol):
+                return each
     return None
 
 
@@ -84,26 +89,42 @@ def vouches_for(evidence: Evidence | None, comparisons: int) -> bool:
     return comparisons <= max(evidence.pairs if evidence else 0, UNCALIBRATED_COMPARISONS)
 
 
-def fit(genuine: np.ndarray, impostor: np.ndarray) -> Thresholds:
-    """From each part's distances. Where the two kinds overlap, the whole overlap is inconclusive."""
-    scales = tuple(np.maximum(np.sqrt(np.square(genuine).mean(axis=0)), _TINY).tolist())
-    worst_genuine = float(np.quantile(score(genuine, scales), 1 - EXTREME))
-    best_impostor = float(np.quantile(score(impostor, scales), EXTREME))
-    same = min(worst_genuine * SAME_MARGIN, best_impostor / SAME_MARGIN)
-    return Thresholds(scales, same, worst_genuine * DIFFERENT_MARGIN)
+def fit(matcher: Matcher, genuine: np.ndarray, impostor: np.ndarray) -> Thresholds:
+    """From each part's distances. Where the two kinds overlap, the whole overlap is inconclusive.
+
+    A few dies show neither the worst drift nor the closest twins, so a fit departs from the uncalibrated
+    thresholds, 1 and `DIFFERENT_MARGIN`, only as far as its dies give cause.
+    """
+    fixed = [max(part.tolerance.fixed, _TINY) for part in matcher.parts]
+    scales = tuple(np.maximum(2 * np.median(genuine, axis=0), fixed).tolist())
+    worst_own = float(np.quantile(score(genuine, scales), 1 - EXTREME))
+    clear_of_others = float(np.quantile(score(impostor, scales), EXTREME)) / SAME_MARGIN
+    same = min(worst_own * SAME_MARGIN, max(worst_own, 1.0), clear_of_others)
+    return Thresholds(scales, same, max(worst_own * DIFFERENT_MARGIN, min(clear_of_others, DIFFERENT_MARGIN)))
 
 
-def own_spread(templates: Iterable[Template], matcher: Matcher) -> Thresholds | None:
-    """Thresholds from how the dies' own measurements differ. None if no template has two."""
-    spreads = []
-    for template in (each for each in templates if len(each) > 1):
-        features, count = [part.features(template.channels) for part in matcher.parts], len(template)
-        others = [(each.sum(axis=0) - each) / (count - 1) for each in features]
-        measured = np.sqrt(np.square(matcher.apart(features, others)).mean(axis=0))
-        least = [max(matcher.least_spread * each.mean(axis=0).std(), _TINY) for each in features]
-        spreads.append(np.maximum(measured, least))
-    if not spreads:
-        return None
-    # The median, and the lower of two, so that one noisy GPU cannot make others look like itself.
-    scales = np.quantile(spreads, 0.5, axis=0, method="lower")
-    return Thresholds(tuple(scales.tolist()), UNCALIBRATED_SAME, UNCALIBRATED_DIFFERENT)
+def uncalibrated(matcher: Matcher, enrolled: Channels) -> Thresholds:
+    """Noise in the enrolment moves `different` outwards, and never `same`."""
+    scales, different = [], DIFFERENT_MARGIN
+    for part, deviation in zip(matcher.parts, deviations(matcher, enrolled), strict=True):
+        tolerance, size = part.tolerance, float(amplitude(part.centre(enrolled))) + _TINY
+        match = min(tolerance.fixed, tolerance.match_share * size)
+        stranger = max(
+            DIFFERENT_MARGIN * tolerance.fixed,
+            tolerance.stranger_share * size,
+            STRANGER_DEVIATIONS * deviation,
+        )
+        scales.append(match)
+        different = max(different, stranger / match)
+    measured_once = len(enrolled[matcher.parts[0].channel]) == 1
+    return Thresholds(tuple(scales), 1.0, different * UNKNOWN_NOISE_MARGIN if measured_once else different)
+
+
+def deviations(matcher: Matcher, channels: Channels) -> list[float]:
+    """For each part, the standard deviation of the measurements about their mean. Zero for only one."""
+    found = []
+    for part in matcher.parts:
+        features = part.features(channels)
+        apart = part.distance(features, features.sum(axis=0) / len(features))
+        found.append(float(apart @ apart / max(len(features) - 1, 1)) ** 0.5)
+    return found

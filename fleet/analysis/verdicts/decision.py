@@ -1,12 +1,19 @@
 """One comparison, as a verdict."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Literal
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Literal, NamedTuple
 
-from fleet.analysis.verdicts.calibration import Calibration, Evidence, Thresholds, calibration_for, own_spread
-from fleet.analysis.verdicts.matchers import Matcher, family, matcher_for, score
-from fleet.analysis.verdicts.templates import Template, preferred, templates
+from fleet.analysis.verdicts.calibration import (
+    Calibration,
+    Evidence,
+    Thresholds,
+    calibration_for,
+    deviations,
+    uncalibrated,
+)
+from fleet.analysis.verdicts.matchers import BY_NAME, Matcher, family, matchers_for
+from fleet.analysis.verdicts.templates import Template, plain_model, preferred, templates
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -14,9 +21,12 @@ if TYPE_CHECKING:
 Answer = Literal["same", "different", "inconclusive"]
 # Latency and sag both follow the clock. Measured at clocks further apart, one die may look like two.
 CLOCK_TOLERANCE = 0.05
+# The share of a match's tolerance that the standard error of an enrolment may use up.
+MOST_ENROLMENT_ERROR = 0.5
 UNCALIBRATED = (
-    "Uncalibrated: no error rate has been measured for this model, so take the answer as strong evidence "
-    "and not as proof, and measure again before you act on it."
+    "Uncalibrated: no error rate has been measured for this model, so take the answer as strong evidence, "
+    "not proof: two unusually alike cards could pass as one, and a `different` is worth measuring again "
+    "before you complain."
 )
 
 
@@ -36,27 +46,22 @@ class Verdict:
     notes: tuple[str, ...] = ()
 
 
-def judge(before: "pd.DataFrame", after: "pd.DataFrame", calibrations: Sequence[Calibration]) -> Verdict:
-    """Whether two sets of fingerprint rows, of one GPU each, are of one die."""
-    earlier, later = templates(before), templates(after)
-    if not earlier or not later:
-        return Verdict("inconclusive", notes=("There is no fingerprint to compare.",))
-    shared = {each.kind.protocol for each in earlier} & {each.kind.protocol for each in later}
-    enrolled, seen = (
-        preferred([each for each in side if each.kind.protocol in shared] or side)[-1]
-        for side in (earlier, later)
-    )
-    return decide(enrolled, seen, calibrations)
+class Standard(NamedTuple):
+    """What a GPU is held to, against one enrolled die."""
+
+    matcher: Matcher
+    thresholds: Thresholds
+    evidence: Evidence | None
 
 
 def decide(enrolled: Template, seen: Template, calibrations: Sequence[Calibration]) -> Verdict:
     if settled := _without_score(enrolled, seen):
         return settled
-    matcher = shared_matcher(enrolled, seen)
-    assert matcher
-    thresholds, evidence = thresholds_of(enrolled, matcher, calibrations)
-    centres = (matcher.centres([each.channels]) for each in (enrolled, seen))
-    value = float(score(matcher.apart(*centres), thresholds.scales)[0])
+    matcher, thresholds, evidence = standard(enrolled, seen, calibrations)
+    value = max(
+        float(part.distance(part.centre(enrolled.channels), part.centre(seen.channels))) / scale
+        for part, scale in zip(matcher.parts, thresholds.scales, strict=True)
+    )
     return verdict_at(value, enrolled, seen, thresholds, evidence)
 
 
@@ -65,59 +70,45 @@ def comparable(one: Template, other: Template) -> bool:
     return _without_score(one, other) is None
 
 
-def shared_matcher(one: Template, other: Template) -> Matcher | None:
-    if family(one.kind.protocol) != family(other.kind.protocol):
-        return None
-    return matcher_for(one.channels.keys() & other.channels.keys())
-
-
-def thresholds_of(
-    enrolled: Template, matcher: Matcher, calibrations: Sequence[Calibration]
-) -> tuple[Thresholds, Evidence | None]:
-    if calibration := calibration_for(enrolled, matcher, calibrations):
-        return calibration.thresholds, calibration.evidence
-    spread = own_spread([enrolled if len(enrolled) > 1 else _twice(enrolled)], matcher)
-    assert spread
-    return spread, None
-
-
-def _twice(template: Template) -> Template:
-    return replace(template, channels={name: values[[0, 0]] for name, values in template.channels.items()})
+def standard(enrolled: Template, seen: Template, calibrations: Sequence[Calibration]) -> Standard:
+    """Of the channels that both have: the best that the enrolled model has a calibration for, or the best."""
+    matchers = _shared_matchers(enrolled, seen)
+    for matcher in matchers:
+        if found := calibration_for(enrolled.kind, matcher.channels, calibrations):
+            return Standard(BY_NAME[found.matcher], found.thresholds, found.evidence)
+    return Standard(matchers[0], uncalibrated(matchers[0], enrolled.channels), None)
 
 
 def too_noisy(template: Template, calibrations: Sequence[Calibration]) -> str | None:
     """Why these measurements cannot be enrolled yet, if so: completes "The GPU ..."."""
-    return template.impairment
+    if template.impairment:
+        return template.impairment
+    matcher, thresholds, _ = standard(template, template, calibrations)
+    errors = [deviation / len(template) ** 0.5 for deviation in deviations(matcher, template.channels)]
+    for part, error, scale in zip(matcher.parts, errors, thresholds.scales, strict=True):
+        if error > MOST_ENROLMENT_ERROR * scale * max(thresholds.same, 1):
+            return f"varied too much in {part.channel} over {len(template)} fingerprints to be known again"
+    return None
 
 
 def renamed(one: Template, other: Template) -> bool:
-    return one.kind.product[0] != other.kind.product[0]
+    return plain_model(one.kind.model) != plain_model(other.kind.model)
 
 
-def yardstick(
-    of_one_kind: Sequence[Template], calibrations: Sequence[Calibration]
-) -> tuple[Thresholds | None, Evidence | None]:
-    matcher = of_one_kind[0].matcher
-    assert matcher
-    if calibration := calibration_for(of_one_kind[0], matcher, calibrations):
-        return calibration.thresholds, calibration.evidence
-    return own_spread(of_one_kind, matcher), None
+def clocks_differ(one: Template, other: Template) -> bool:
+    first, second = one.sm_clock_mhz, other.sm_clock_mhz
+    return bool(first and second and abs(first - second) > CLOCK_TOLERANCE * max(first, second))
 
 
 def verdict_at(
     value: float, enrolled: Template, seen: Template, thresholds: Thresholds, evidence: Evidence | None
 ) -> Verdict:
-    answer: Answer = (
-        "same"
-        if value <= thresholds.same
-        else "different"
-        if value > thresholds.different
-        else "inconclusive"
-    )
+    answer: Answer = "same" if value <= thresholds.same else "different"
     notes = _changes(enrolled, seen)
     if renamed(enrolled, seen):
-        answer = "same" if answer == "same" else "different"
         notes.insert(0, f"It was called {enrolled.kind.model}, and is now called {seen.kind.model}.")
+    elif thresholds.same < value <= thresholds.different:
+        answer = "inconclusive"
     elif answer == "different" and clocks_differ(enrolled, seen):
         answer = "inconclusive"
         notes.append(
@@ -129,9 +120,10 @@ def verdict_at(
     )
 
 
-def clocks_differ(one: Template, other: Template) -> bool:
-    first, second = one.sm_clock_mhz, other.sm_clock_mhz
-    return bool(first and second and abs(first - second) > CLOCK_TOLERANCE * max(first, second))
+def _shared_matchers(one: Template, other: Template) -> list[Matcher]:
+    if family(one.kind.protocol) != family(other.kind.protocol):
+        return []
+    return matchers_for(one.channels.keys() & other.channels.keys(), one.kind.protocol)
 
 
 def _without_score(enrolled: Template, seen: Template) -> Verdict | None:
@@ -145,20 +137,21 @@ def _without_score(enrolled: Template, seen: Template) -> Verdict | None:
     if was.replayed != now.replayed:
         return undecided("A replayed fingerprint is never compared with a real one.")
     capabilities = {enrolled.compute_capability, seen.compute_capability} - {None}
-    if len(capabilities) > 1:
-        before, after = (
-            f"{each.kind.model} of compute capability {each.compute_capability}" for each in (enrolled, seen)
-        )
-        return Verdict("different", notes=(f"It was {before}, and is now {after}.",))
-    matcher = shared_matcher(enrolled, seen)
-    if was.sm_count != now.sm_count or (matcher is None and renamed(enrolled, seen)):
-        note = f"It was {was.model} with {was.sm_count} SMs, and is now {now.model} with {now.sm_count}."
-        return Verdict("different", notes=(note,))
-    if matcher is None:
+    shared = _shared_matchers(enrolled, seen)
+    if was.sm_count != now.sm_count or len(capabilities) > 1 or (not shared and renamed(enrolled, seen)):
+        return Verdict("different", notes=(f"It was {_card(enrolled)}, and is now {_card(seen)}.",))
+    if not shared:
         return undecided(
             f"Protocol {was.protocol} cannot be compared with {now.protocol}. Enrol the die again."
         )
     return None
+
+
+def _card(template: Template) -> str:
+    capability = (
+        f" of compute capability {template.compute_capability}" if template.compute_capability else ""
+    )
+    return f"{template.kind.model} with {template.kind.sm_count} SMs{capability}"
 
 
 def _changes(enrolled: Template, seen: Template) -> list[str]:
@@ -168,3 +161,24 @@ def _changes(enrolled: Template, seen: Template) -> list[str]:
         for name, (was, now) in versions.items()
         if was and now and was != now
     ]
+
+
+def judge(before: "pd.DataFrame", after: "pd.DataFrame", calibrations: Sequence[Calibration]) -> Verdict:
+    """Whether two sets of fingerprint rows, of one GPU each, are of one die."""
+    earlier, later = templates(before), templates(after)
+    if not earlier or not later:
+        return Verdict("inconclusive", notes=("There is no fingerprint to compare.",))
+    shared = {each.kind.protocol for each in earlier} & {each.kind.protocol for each in later}
+    enrolled, seen = (
+        preferred([each for each in side if each.kind.protocol in shared] or side)[-1]
+        for side in (earlier, later)
+    )
+    return decide(enrolled, seen, calibrations)
+
+
+def yardstick(
+    of_one_kind: Sequence[Template], calibrations: Sequence[Calibration]
+) -> tuple[Thresholds | None, Evidence | None]:
+    first = of_one_kind[0]
+    assert first.matcher
+    return standard(first, first, [each for each in calibrations if each.matcher == first.matcher.name])[1:]

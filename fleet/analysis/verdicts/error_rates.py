@@ -24,6 +24,12 @@ class Performance:
     eer: Rate
     evidence: Evidence | None
 
+    @property
+    def margin(self) -> float | None:
+        """The closest other die's score, as a multiple of the worst own score."""
+        worst = self.scores.genuine.min()
+        return float(self.scores.impostor.max() / worst) if worst else None
+
 
 def performance(trials: Trials) -> Performance:
     cohort = trials.cohort

@@ -2,74 +2,130 @@
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
+from typing import Literal
 
 import numpy as np
 
 Channels = Mapping[str, np.ndarray]
 # Changes whenever a verdict on the same measurements could.
-VERSION = "2a"
+VERSION = "2"
 # Protocols that measure a channel of one name in exactly the same way.
 TUNED = ("tuned-1", "tuned-2")
 
 
 @dataclass(frozen=True)
+class Tolerance:
+    """How far a die may lie from itself, where no calibration says.
+
+    It is reckoned twice: as a `fixed` distance, and as a share of the amplitude of the die's own pattern.
+    A match must lie within the smaller, and a stranger beyond the larger.
+    """
+
+    fixed: float
+    match_share: float = np.inf
+    stranger_share: float = 0.0
+
+
+@dataclass(frozen=True, eq=False)
 class Part:
     """One distance, on one channel. A measurement's own mean is removed first: it follows the voltage."""
 
     channel: str
-    # Also remove the amplitude, which shrinks as the die warms.
-    shape_only: bool = False
+    tolerance: Tolerance = Tolerance(0.0)
+    # What the pattern is divided by, if anything.
+    unit: Literal["mean", "amplitude"] | None = None
     # The largest difference, not the root mean square: one fused-off TPC moves only two SMs.
     peak: bool = False
+    # How much a change in the pattern's amplitude counts, beside an equal change in its shape.
+    amplitude_weight: float = 1.0
 
     def features(self, channels: Channels) -> np.ndarray:
         """A row for each measurement."""
-        values = channels[self.channel].astype(np.float64)
-        centred = values - values.mean(axis=1, keepdims=True)
-        amplitude = centred.std(axis=1, keepdims=True)
-        return centred / np.where(amplitude > 0, amplitude, 1) if self.shape_only else centred
+        values = np.asarray(channels[self.channel], dtype=np.float64)
+        level = values.sum(axis=1, keepdims=True) / values.shape[1]
+        pattern = values - level
+        if self.unit is None:
+            return pattern
+        unit = np.abs(level) if self.unit == "mean" else amplitude(pattern)[:, None]
+        return pattern / np.where(unit > 0, unit, 1)
 
-    def size(self, difference: np.ndarray) -> np.ndarray:
-        return np.abs(difference).max(axis=-1) if self.peak else np.sqrt(np.square(difference).mean(axis=-1))
+    def centre(self, channels: Channels) -> np.ndarray:
+        features = self.features(channels)
+        return features.sum(axis=0) / len(features)
+
+    def distance(self, left: np.ndarray, right: np.ndarray) -> np.ndarray:
+        if self.peak:
+            return np.abs(left - right).max(axis=-1)
+        excused = (1 - self.amplitude_weight**2) * (amplitude(left) - amplitude(right)) ** 2
+        return np.sqrt(np.maximum(amplitude(left - right) ** 2 - excused, 0))
+
+    def factors(self, left: np.ndarray, right: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Two matrices whose product is at most each pair's squared distance: no peak is below the RMS."""
+        ours, theirs = amplitude(left), amplitude(right)
+        weight = self.amplitude_weight**2
+        return (
+            np.column_stack([left, ours, weight * ours**2, np.ones(len(left))]),
+            np.column_stack(
+                [
+                    -2 * right / right.shape[1],
+                    2 * (1 - weight) * theirs,
+                    np.ones(len(right)),
+                    weight * theirs**2,
+                ]
+            ),
+        )
 
 
-@dataclass(frozen=True)
+def amplitude(patterns: np.ndarray) -> np.ndarray:
+    """The root mean square over the SMs."""
+    return np.sqrt((patterns * patterns).sum(axis=-1) / patterns.shape[-1])
+
+
+@dataclass(frozen=True, eq=False)
 class Matcher:
     name: str
     parts: tuple[Part, ...]
-    # With no calibration, a die's spread counts as at least this share of its pattern: a few processes in
-    # a row can agree far better than the die does when warm.
-    least_spread: float = 0.0
 
-    @property
-    def channels(self) -> set[str]:
-        return {part.channel for part in self.parts}
+    @cached_property
+    def channels(self) -> frozenset[str]:
+        return frozenset(part.channel for part in self.parts)
 
     def centres(self, many: Sequence[Channels]) -> list[np.ndarray]:
         """For each part, a row for each set of measurements: their mean."""
-        return [np.array([part.features(each).mean(axis=0) for each in many]) for part in self.parts]
+        return [np.array([part.centre(each) for each in many]) for part in self.parts]
 
     def apart(self, left: Sequence[np.ndarray], right: Sequence[np.ndarray]) -> np.ndarray:
         """Each part's distance, on the last axis, between centres that broadcast against each other."""
         return np.stack(
-            [part.size(a - b) for part, a, b in zip(self.parts, left, right, strict=True)], axis=-1
+            [part.distance(a, b) for part, a, b in zip(self.parts, left, right, strict=True)], axis=-1
         )
 
 
 def score(apart: np.ndarray, scales: Sequence[float] | np.ndarray) -> np.ndarray:
-    """The largest part, in units of a die's usual distance from itself. Dies must agree in every part."""
+    """The largest part, each in units of its scale. Dies must agree in every part."""
     return (apart / np.asarray(scales)).max(axis=-1)
 
 
-FUSED = Matcher(
-    "fused", (Part("latency", peak=True), Part("sag"), Part("sag", shape_only=True)), least_spread=0.05
-)
-PER_SM = Matcher("per-sm", (Part("p2"),))
+def _clock(channel: str, fixed: float) -> Part:
+    """A speed for each GPC. The voltage stretches that pattern by up to a third, and hardly bends it."""
+    return Part(channel, Tolerance(fixed, 0.25, 0.2), unit="mean", amplitude_weight=1 / 3)
+
+
+# On a Hopper die these fixed tolerances are 1 cycle of latency, 1.25 MHz of sag and 1 MHz of burst.
+_FLOOR_PLAN = Part("latency", Tolerance(1 / 420), unit="mean", peak=True)
+BURST = Matcher("burst", (_FLOOR_PLAN, _clock("burst", 1 / 1750)))
+SAG = Matcher("sag", (_FLOOR_PLAN, _clock("sag", 1 / 1400)))
+# In ranks from 0 to 1. From one process to the next, P2 can move by as much as its whole pattern.
+PER_SM = Matcher("per-sm", (Part("p2", Tolerance(0.0006, 1 / 3, 1.25)),))
+# Stored calibrations name their matcher, and their scales mean something only to it.
+FUSED = Matcher("fused", (Part("latency", peak=True), Part("sag"), Part("sag", unit="amplitude")))
 NUMERICAL = Matcher(
-    "numerical", (Part("latency-tickets", peak=True), Part("sag-tickets", shape_only=True), Part("p3"))
+    "numerical", (Part("latency-tickets", peak=True), Part("sag-tickets", unit="amplitude"), Part("p3"))
 )
-# Best first. Verdicts use the first that a protocol's channels allow; reports show the rest as well.
-FOR_VERDICTS = (FUSED, PER_SM)
+BY_NAME = {matcher.name: matcher for matcher in (BURST, SAG, PER_SM, FUSED, NUMERICAL)}
+# Best first.
+FOR_VERDICTS = (BURST, SAG, PER_SM)
 VERDICT_CHANNELS = sorted({channel for matcher in FOR_VERDICTS for channel in matcher.channels})
 
 
@@ -78,5 +134,10 @@ def family(protocol: str) -> str:
     return TUNED[0] if protocol in TUNED else protocol
 
 
-def matcher_for(channels: Collection[str]) -> Matcher | None:
-    return next((matcher for matcher in FOR_VERDICTS if matcher.channels <= set(channels)), None)
+def matchers_for(channels: Collection[str], protocol: str) -> list[Matcher]:
+    """Those that can give a verdict, best first. The tuned protocols' P2 has too few launches to."""
+    return [
+        matcher
+        for matcher in FOR_VERDICTS
+        if matcher.channels.issubset(channels) and not (matcher is PER_SM and protocol in TUNED)
+    ]

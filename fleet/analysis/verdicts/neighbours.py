@@ -8,7 +8,7 @@ from itertools import product
 import numpy as np
 
 from fleet.analysis.verdicts.calibration import Calibration, Thresholds
-from fleet.analysis.verdicts.decision import comparable, renamed, shared_matcher, thresholds_of
+from fleet.analysis.verdicts.decision import comparable, renamed, standard
 from fleet.analysis.verdicts.matchers import score
 from fleet.analysis.verdicts.templates import Template
 
@@ -74,24 +74,24 @@ class _Search:
     """One sort against another. A matrix product bounds every score, so that few need working out."""
 
     def __init__(self, seen: _Sort, known: _Sort, calibrations: Sequence[Calibration]) -> None:
-        matcher = shared_matcher(known.templates[0], seen.templates[0])
-        assert matcher
-        self.matcher, self.rows, self.columns = matcher, seen.indices, known.indices
-        self.ours, self.theirs = seen.centres(matcher), known.centres(matcher)
-        thresholds = [thresholds_of(each, matcher, calibrations)[0] for each in known.templates]
+        standards = [standard(each, seen.templates[0], calibrations) for each in known.templates]
+        self.matcher, self.rows, self.columns = standards[0].matcher, seen.indices, known.indices
+        self.ours, self.theirs = seen.centres(self.matcher), known.centres(self.matcher)
+        thresholds = [each.thresholds for each in standards]
+        other_model = renamed(known.templates[0], seen.templates[0])
         self.scales = np.array([each.scales for each in thresholds])
         self.same = thresholds[0].same
-        self.limit = self.same if renamed(known.templates[0], seen.templates[0]) else thresholds[0].different
+        self.limits = np.array([each.same if other_model else each.different for each in thresholds])
 
     def alike(self, within: bool) -> Iterator[Pairs]:
         for block, bound in self._bounds(within):
-            rows, columns = np.nonzero(bound <= _SLACK * self.limit**2)
+            rows, columns = np.nonzero(bound <= _SLACK * self.limits[: bound.shape[1]] ** 2)
             rows = block[rows]
             if within:
                 later = self.rows[rows] > self.columns[columns]
                 rows, columns = rows[later], columns[later]
             scores = self._scores(rows, columns)
-            if (close := scores <= self.limit).any():
+            if (close := scores <= self.limits[columns]).any():
                 yield (
                     self.rows[rows[close]],
                     self.columns[columns[close]],
@@ -111,11 +111,13 @@ class _Search:
             yield self.rows[block], self.columns[columns[best]], scores[best] / self.same
 
     def _bounds(self, within: bool) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-        """No peak is below the root mean square, so the largest product is at most the squared score."""
-        factors = [_factors(ours, theirs, 1) for ours, theirs in zip(self.ours, self.theirs, strict=True)]
-        factors = [
-            (a, b / np.square(scale)[:, None]) for (a, b), scale in zip(factors, self.scales.T, strict=True)
-        ]
+        """For blocks of rows, a matrix that is nowhere above the squared scores."""
+        factors = []
+        for part, ours, theirs, scale in zip(
+            self.matcher.parts, self.ours, self.theirs, self.scales.T, strict=True
+        ):
+            left, right = part.factors(ours, theirs)
+            factors.append((left, right / np.square(scale)[:, None]))
         for start in range(0, len(self.rows), ROWS_AT_ONCE):
             block = np.arange(start, min(start + ROWS_AT_ONCE, len(self.rows)))
             end = np.searchsorted(self.columns, self.rows[block[-1]]) if within else None
@@ -153,7 +155,10 @@ def close_pairs(
         return score(np.concatenate(apart), thresholds.scales)
 
     # No peak is below the root mean square, so the largest of these products bounds the squared score.
-    factors = list(map(_factors, ours, theirs, thresholds.scales))
+    factors = [
+        part.factors(a / scale, b / scale)
+        for part, a, b, scale in zip(matcher.parts, ours, theirs, thresholds.scales, strict=True)
+    ]
     for start in range(0, len(left), ROWS_AT_ONCE):
         block = np.arange(start, min(start + ROWS_AT_ONCE, len(left)))
         first = start if right is None else 0
@@ -164,17 +169,7 @@ def close_pairs(
         else:
             limit = np.maximum(exact(block, bound.argmin(axis=1)), thresholds.different)
         # A little slack, since the bound comes from other arithmetic than the score.
-        rows, columns = np.nonzero(bound <= 1.001 * np.square(limit)[:, None])
+        rows, columns = np.nonzero(bound <= 1.001 * np.square(limit)[:, None] + 1e-9)
         scores = exact(rows + start, columns + first)
         close = scores <= limit[rows]
         yield rows[close] + start, columns[close] + first, scores[close]
-
-
-def _factors(left: np.ndarray, right: np.ndarray, scale: float) -> tuple[np.ndarray, np.ndarray]:
-    """Two matrices whose product is every pair's mean squared difference, in units of the scale."""
-    origin, unit = np.median(right, axis=0), scale * np.sqrt(right.shape[1])
-    a, b = (left - origin) / unit, (right - origin) / unit
-    return (
-        np.column_stack([a, np.square(a).sum(axis=1), np.ones(len(a))]),
-        np.column_stack([-2 * b, np.ones(len(b)), np.square(b).sum(axis=1)]),
-    )

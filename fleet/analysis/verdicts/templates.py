@@ -1,7 +1,7 @@
 """Fingerprint rows as templates: all that one sitting with one GPU measured, under one protocol."""
 
 from collections import defaultdict, namedtuple
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 
 from fleet.analysis.verdicts.columns import listed, vectors
-from fleet.analysis.verdicts.matchers import FOR_VERDICTS, PER_SM, TUNED, Matcher, matcher_for
+from fleet.analysis.verdicts.matchers import FOR_VERDICTS, VERDICT_CHANNELS, Matcher, matchers_for
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -34,8 +34,8 @@ _SCALARS = [
 COLUMNS = [*_SCALARS, "values"]
 _Row = namedtuple("_Row", [*COLUMNS, "sound"])  # type: ignore[misc]
 _UNDATED = datetime.max.replace(tzinfo=UTC)
-# P2 and P3 come from the same launches, as do a lap race's two channels, and each pair repeats one cost.
-_COSTED_ELSEWHERE = ("p3", "latency-tickets", "sag-tickets")
+# Each of these comes from the launches of another channel, and repeats its cost.
+_COSTED_ELSEWHERE = ("p3", "gpc", "latency-tickets", "sag-tickets")
 
 
 class Kind(NamedTuple):
@@ -48,8 +48,12 @@ class Kind(NamedTuple):
 
     @property
     def product(self) -> tuple[str, int | None, bool]:
-        # Drivers differ in whether a name begins with the maker's.
-        return self.model.removeprefix("NVIDIA "), self.sm_count, self.replayed
+        return plain_model(self.model), self.sm_count, self.replayed
+
+
+def plain_model(model: str) -> str:
+    """Drivers differ in whether a name begins with the maker's."""
+    return model.removeprefix("NVIDIA ")
 
 
 @dataclass(frozen=True)
@@ -78,12 +82,12 @@ class Template:
 
     @property
     def matcher(self) -> Matcher | None:
-        return matcher_for(self.channels)
+        return next(iter(matchers_for(self.channels, self.kind.protocol)), None)
 
     @property
     def kept_channels(self) -> dict[str, np.ndarray]:
         """What an enrolment stores: all that a verdict can use."""
-        return {name: self.channels[name] for name in sorted(self.matcher.channels if self.matcher else ())}
+        return {name: self.channels[name] for name in _for_verdicts(self.channels, self.kind)}
 
     @property
     def sitting(self) -> tuple[str | None, ...]:
@@ -93,7 +97,7 @@ class Template:
         return (self.kind.protocol, self.matcher) == (other.kind.protocol, other.matcher)
 
     def __len__(self) -> int:
-        return len(next(iter(self.channels.values())))
+        return len(next(iter(self.channels.values()), self.processes))
 
     def only(self, rows: Sequence[int]) -> "Template":
         each = {name: getattr(self, name) for name in ("processes", "conditions", "gpu_seconds")}
@@ -146,20 +150,19 @@ def preferred(found: Iterable[Template]) -> list[Template]:
 
 def merit(template: Template) -> int:
     """Lower for a protocol that tells dies apart better."""
-    return _rank(template.matcher)
+    return FOR_VERDICTS.index(template.matcher) if template.matcher else len(FOR_VERDICTS)
 
 
-def _rank(matcher: Matcher | None) -> int:
-    return FOR_VERDICTS.index(matcher) if matcher else len(FOR_VERDICTS)
+def _for_verdicts(channels: Collection[str], kind: Kind) -> list[str]:
+    return sorted({name for matcher in matchers_for(channels, kind.protocol) for name in matcher.channels})
 
 
 def _template(kind: Kind, measurements: list[list[Any]]) -> Template:
     """From the sound measurements, or failing that from the first, with the reason."""
     read = [(rows, *_measurement(rows, kind)) for rows in measurements]
     sound = [each for each in read if each[2] is None] or read[:1]
-    # A check's repeats may leave out channels that the first measurements have, and that no verdict needs.
-    matcher = min((matcher_for(channels) for _, channels, _ in sound), key=_rank)
-    kept = [each for each in sound if matcher_for(each[1]) is matcher]
+    needed = set(max((_for_verdicts(channels, kind) for _, channels, _ in sound), key=len))
+    kept = [each for each in sound if needed <= each[1].keys()]
     names = [name for name in kept[0][1] if _all_have(name, [channels for _, channels, _ in kept])]
     firsts = [rows[0] for rows, _, _ in kept]
     clocks = [row.sm_clock_mhz for row in firsts if row.sm_clock_mhz]
@@ -184,35 +187,34 @@ def _cost(rows: list[Any]) -> float:
 
 
 def _measurement(rows: list[Any], kind: Kind) -> tuple[dict[str, np.ndarray], str | None]:
-    """Each channel's mean over the epochs, and what spoils them."""
+    """The mean over the epochs of each channel that is whole, and why they can decide nothing, if so."""
     epochs: dict[str, list[np.ndarray]] = {}
+    # P1 is a histogram whose bins vary, and no matcher uses it. Only its cost counts.
+    spoiled = {"p1"}
     for row in rows:
-        # P1 is a histogram whose bins vary, and no matcher uses it. Only its cost counts.
-        if row.channel == "p1" and len(rows) > 1:
-            continue
         earlier = epochs.setdefault(row.channel, [])
-        if not earlier or len(row.values) == len(earlier[0]):
-            earlier.append(row.values)
+        earlier.append(row.values)
+        width = kind.sm_count if row.channel in VERDICT_CHANNELS else len(earlier[0])
+        if not row.sound or len(row.values) != width:
+            spoiled.add(row.channel)
     channels = {
         name: each[0] if len(each) == 1 else np.mean(each, axis=0, dtype=np.float64)
-        for name, each in (epochs or {"p1": [rows[0].values]}).items()
+        for name, each in epochs.items()
+        if name not in spoiled
     }
-    for flag, reason in _IMPAIRMENTS.items():
-        if any(getattr(row, flag) for row in rows):
-            return channels, reason
-    whole = _has_every_sm(channels, kind) and all(row.sound or row.channel == "p1" for row in rows)
-    return channels, None if whole else "gave an incomplete measurement"
-
-
-def _has_every_sm(channels: dict[str, np.ndarray], kind: Kind) -> bool:
-    matcher = matcher_for(channels)
-    if matcher is None or (matcher is PER_SM and kind.protocol in TUNED):
-        return False
-    return all(channels[name].shape[-1] == kind.sm_count for name in matcher.channels)
+    reasons = [reason for flag, reason in _IMPAIRMENTS.items() if any(getattr(row, flag) for row in rows)]
+    if not matchers_for(channels, kind.protocol):
+        reasons.append("gave an incomplete measurement")
+    return channels, reasons[0] if reasons else None
 
 
 def is_whole(channels: dict[str, np.ndarray], kind: Kind) -> bool:
-    """Whether a verdict's channels are there with a value for each SM, and no channel has gaps or is flat."""
-    return _has_every_sm(channels, kind) and all(
-        np.isfinite(values).all() and np.ptp(values, axis=-1).all() for values in channels.values()
+    """Whether a verdict's channels are there with a value for each SM, and none has gaps or is flat."""
+    used = [channels[name] for name in _for_verdicts(channels, kind)]
+    return len({values.shape for values in used}) == 1 and all(
+        values.size
+        and values.shape[1:] == (kind.sm_count,)
+        and np.isfinite(values).all()
+        and np.ptp(values, axis=1).all()
+        for values in used
     )

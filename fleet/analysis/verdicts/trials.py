@@ -1,19 +1,25 @@
 """Enrolments tried against other processes' measurements, each die held out of the fit that scores it."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import combinations_with_replacement
 
 import numpy as np
+import pandas as pd
 
 from fleet.analysis.distances import distances, sample
 from fleet.analysis.scores import correlation
-from fleet.analysis.verdicts.calibration import Calibration, Thresholds, fit
+from fleet.analysis.verdicts.calibration import (
+    ENROLMENT_PROCESSES,
+    Calibration,
+    Thresholds,
+    fit,
+    uncalibrated,
+)
 from fleet.analysis.verdicts.matchers import Matcher, score
 from fleet.analysis.verdicts.templates import Template
 
-ENROLMENT_PROCESSES = 3
 MOST_DIES = 100
 MOST_TESTS = 10
 FOLDS = 10
@@ -64,34 +70,40 @@ class Trials:
 
 def cohort_of(found: Sequence[Template]) -> Cohort:
     """Each die enrols from its first processes, at rest. Every other process's measurements test it."""
-    sound = [(template, _shapes(template)) for template in found if template.impairment is None]
-    usual = Counter(shapes for _, shapes in sound).most_common(1)
     sittings = defaultdict(list)
-    for template, shapes in sound:
-        if shapes == usual[0][0]:
+    for template in found:
+        if template.impairment is None:
             sittings[template.gpu_uuid].append(template)
     dies = [split for each in sittings.values() if (split := _split(each))]
     chosen = [dies[index] for index in sample(len(dies), MOST_DIES)]
     tests = [[each[index] for index in sample(len(each), MOST_TESTS)] for _, each in chosen]
     return Cohort(
         [enrolment for enrolment, _ in chosen],
-        [test for each in tests for test in each],
+        [template.only([row]) for each in tests for template, row in each],
         np.repeat(np.arange(len(chosen)), [len(each) for each in tests]).astype(int),
         len(dies) > MOST_DIES or any(len(each) > MOST_TESTS for _, each in chosen),
     )
 
 
-def _shapes(template: Template) -> frozenset[tuple[str, int]]:
-    return frozenset((name, values.shape[1]) for name, values in template.channels.items())
+def worth_reading(sittings: pd.DataFrame) -> pd.DataFrame:
+    """Of rows that name a model, protocol, UUID and run, oldest first: enough to fill every cohort."""
+    chosen = []
+    for _, kind in sittings.groupby(["model", "protocol"], dropna=False, observed=True, sort=False):
+        dies = list(kind.groupby("gpu_uuid", observed=True, sort=False).indices.values())
+        for rows in (dies[index] for index in sample(len(dies), MOST_DIES)):
+            # Evenly spread, so that a fleet's dies choose the same runs, with the first and the last.
+            spread = np.unique(np.linspace(0, len(rows) - 1, MOST_TESTS + 1).round().astype(int))
+            chosen += kind.index[rows[spread]].tolist()
+    return sittings.loc[chosen]
 
 
-def _split(sittings: list[Template]) -> tuple[Template, list[Template]] | None:
+def _split(sittings: list[Template]) -> tuple[Template, list[tuple[Template, int]]] | None:
     first = sittings[0]
     processes = len({process for each in sittings for process in each.processes})
     rested = [row for row, condition in enumerate(first.conditions) if condition != "stressed"]
     enrolment = first.only(rested[: min(ENROLMENT_PROCESSES, processes - 1)])
     tests = [
-        each.only([row])
+        (each, row)
         for each in sittings
         for row, process in enumerate(each.processes)
         if process not in enrolment.processes
@@ -109,9 +121,9 @@ def part_distances(cohort: Cohort, matcher: Matcher) -> np.ndarray:
     )
 
 
-def fit_on(cohort: Cohort, apart: np.ndarray, dies: np.ndarray) -> Thresholds:
+def fit_on(cohort: Cohort, matcher: Matcher, apart: np.ndarray, dies: np.ndarray) -> Thresholds:
     inside = dies[:, None] & dies[cohort.owner]
-    return fit(apart[inside & cohort.genuine], apart[inside & ~cohort.genuine])
+    return fit(matcher, apart[inside & cohort.genuine], apart[inside & ~cohort.genuine])
 
 
 def held_out(cohort: Cohort, matcher: Matcher, frozen: Calibration | None) -> Trials | None:
@@ -131,13 +143,20 @@ def held_out(cohort: Cohort, matcher: Matcher, frozen: Calibration | None) -> Tr
         if frozen and second < 0:
             thresholds = frozen.thresholds
         else:
-            thresholds = fit_on(cohort, apart, fitting & (fold != first) & (fold != second))
+            thresholds = fit_on(cohort, matcher, apart, fitting & (fold != first) & (fold != second))
         cells = (np.minimum.outer(fold, fold[cohort.owner]) == first) & (
             np.maximum.outer(fold, fold[cohort.owner]) == second
         )
         scores[cells] = score(apart[cells], thresholds.scales)
         same[cells], different[cells] = scores[cells] <= thresholds.same, scores[cells] > thresholds.different
     return Trials(cohort, scores, scores, same, different)
+
+
+def without_calibration(cohort: Cohort, matcher: Matcher) -> Trials:
+    thresholds = [uncalibrated(matcher, die.channels) for die in cohort.enrolled]
+    scores = score(part_distances(cohort, matcher), np.array([[each.scales] for each in thresholds]))
+    same, different = np.array([[[each.same], [each.different]] for each in thresholds]).swapaxes(0, 1)
+    return Trials(cohort, scores, scores, scores <= same, scores > different)
 
 
 def as_published(cohort: Cohort) -> Trials:

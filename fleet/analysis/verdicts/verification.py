@@ -1,15 +1,15 @@
 """How often verdicts are wrong on a set of labelled dies, and the calibrations that such a set gives."""
 
-from collections import defaultdict
+from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime
 
 import numpy as np
 
-from fleet.analysis.verdicts.calibration import Calibration, calibration_for
+from fleet.analysis.verdicts.calibration import REPEATS, Calibration, calibration_for
 from fleet.analysis.verdicts.error_rates import Performance, performance
-from fleet.analysis.verdicts.matchers import NUMERICAL, Matcher
+from fleet.analysis.verdicts.matchers import BY_NAME, NUMERICAL, SAG, TUNED, Matcher, matchers_for
 from fleet.analysis.verdicts.templates import Kind, Template
 from fleet.analysis.verdicts.trials import (
     LEAST_DIES,
@@ -20,14 +20,16 @@ from fleet.analysis.verdicts.trials import (
     fit_on,
     held_out,
     part_distances,
+    without_calibration,
 )
 
 PUBLISHED_MATCHER = "published"
-# How many more fingerprints an inconclusive verdict takes.
-REPEATS = 2
+UNCALIBRATED = ", uncalibrated"
 LEAST_DIES_TO_CALIBRATE = 6
 MOST_WRONG = 0.01
 MOST_INCONCLUSIVE = 0.2
+# Sound dies give about half of this.
+MOST_DIFFERENT = 4.0
 
 
 @dataclass(frozen=True)
@@ -63,42 +65,83 @@ class Verification:
     revisits: list[Revisit]
     reason: str | None = None
 
+    @property
+    def verdict_seconds(self) -> float | None:
+        """GPU time, with the repeats that a verdict is expected to take."""
+        evidence = self.evaluations[0].overall.evidence if self.evaluations else None
+        repeats = REPEATS * evidence.inconclusive.value if evidence else 0
+        return self.fingerprint_seconds * (1 + repeats) if self.fingerprint_seconds else None
+
 
 def cohorts(found: Sequence[Template]) -> Iterator[tuple[Kind, Cohort]]:
-    kinds = defaultdict(list)
-    for template in found:
+    return ((kind, cohort_of(members)) for kind, members in _kinds(found).items())
+
+
+def _kinds(found: Sequence[Template]) -> dict[Kind, list[Template]]:
+    """The templates that have all of each kind's channels. A tuned-2 fingerprint is a tuned-1 as well."""
+    kinds: dict[Kind, list[Template]] = {template.kind: [] for template in found}
+    for template in (each for each in found if not each.impairment):
         kinds[template.kind].append(template)
-    return ((kind, cohort_of(each)) for kind, each in kinds.items())
+        older = template.kind._replace(protocol=TUNED[0])
+        if (
+            template.kind.protocol in TUNED[1:]
+            and older in kinds
+            and SAG.channels.issubset(template.channels)
+        ):
+            channels = {name: values for name, values in template.channels.items() if name != "burst"}
+            kinds[older].append(replace(template, kind=older, channels=channels))
+    for kind, members in kinds.items():
+        usual = Counter(frozenset(each.kept_channels) for each in members).most_common(1)
+        kinds[kind] = [each for each in members if each.kept_channels.keys() == usual[0][0]]
+    return kinds
 
 
 def matchers_of(cohort: Cohort) -> list[Matcher]:
-    first = cohort.enrolled[0]
-    assert first.matcher
-    return [first.matcher, *([NUMERICAL] if NUMERICAL.channels <= set(first.channels) else [])]
+    """Those that can give the cohort's dies a verdict, best first."""
+    return matchers_for(cohort.enrolled[0].channels, cohort.enrolled[0].kind.protocol)
 
 
 def verify_all(found: Sequence[Template], calibrations: Sequence[Calibration]) -> list[Verification]:
-    return [_verification(kind, cohort, calibrations) for kind, cohort in cohorts(found)]
+    return [_verification(kind, members, calibrations) for kind, members in _kinds(found).items()]
 
 
-def _verification(kind: Kind, cohort: Cohort, calibrations: Sequence[Calibration]) -> Verification:
+def _verification(kind: Kind, members: list[Template], calibrations: Sequence[Calibration]) -> Verification:
+    cohort = cohort_of(members)
     dies = len(cohort.enrolled)
     seconds = float(np.mean([test.gpu_seconds[0] for test in cohort.tests])) if dies else None
     tried: list[tuple[str, Trials, Calibration | None]] = []
     for matcher in matchers_of(cohort) if dies > 1 else []:
-        frozen = calibration_for(cohort.enrolled[0], matcher, calibrations)
-        if trials := held_out(cohort, matcher, frozen):
-            tried.append((matcher.name, trials, frozen))
+        frozen = calibration_for(kind, matcher.channels, calibrations)
+        used = BY_NAME[frozen.matcher] if frozen else matcher
+        if trials := held_out(cohort, used, frozen):
+            tried.append((used.name, trials, frozen))
     if not tried:
         reason = (
             f"Error rates take at least {LEAST_DIES} dies of one model (2 if it is calibrated), "
             f"each measured undisturbed in at least two processes. There are {dies}."
         )
         return Verification(kind, dies, cohort.sampled, seconds, [], [], reason)
-    if kind.protocol.startswith(PUBLISHED_MATCHER) and "p3" in cohort.enrolled[0].channels:
-        tried.append((PUBLISHED_MATCHER, as_published(cohort), tried[0][2]))
+    # As verdicts do, put a calibrated matcher before a better one.
+    tried.sort(key=lambda each: each[2] is None)
+    best, frozen = matchers_of(cohort)[0], tried[0][2]
+    tried.append((best.name + UNCALIBRATED, without_calibration(cohort, best), None))
+    if (part := _having(members, NUMERICAL.channels)) and (trials := held_out(part, NUMERICAL, None)):
+        tried.append((NUMERICAL.name, trials, None))
+    if kind.protocol.startswith(PUBLISHED_MATCHER) and (part := _having(members, frozenset({"p3"}))):
+        tried.append((PUBLISHED_MATCHER, as_published(part), frozen))
     evaluations = [_evaluation(*each) for each in tried]
     return Verification(kind, dies, cohort.sampled, seconds, evaluations, _revisits(tried[0][1]))
+
+
+def _having(members: list[Template], channels: frozenset[str]) -> Cohort | None:
+    """The cohort of those with these channels at their usual widths, if it has two dies."""
+    widths = [
+        tuple(each.channels[name].shape[1] for name in channels) if channels.issubset(each.channels) else None
+        for each in members
+    ]
+    usual = [width for width, _ in Counter(filter(None, widths)).most_common(1)]
+    cohort = cohort_of([each for each, width in zip(members, widths, strict=True) if width in usual])
+    return cohort if len(cohort.enrolled) > 1 else None
 
 
 def _evaluation(matcher: str, trials: Trials, frozen: Calibration | None) -> Evaluation:
@@ -138,6 +181,9 @@ def why_not_calibrate(cohort: Cohort) -> str | None:
 
 def why_useless(calibration: Calibration) -> str | None:
     """Why a fit must not be used, if so."""
+    cause = "A UUID may have stood for two dies, or one die for two UUIDs."
+    if calibration.thresholds.different > MOST_DIFFERENT:
+        return f"Some die is far further from itself than the others ever are. {cause}"
     evidence = calibration.evidence
     rates = {
         "match another die": (evidence.false_match, MOST_WRONG),
@@ -146,17 +192,16 @@ def why_useless(calibration: Calibration) -> str | None:
     }
     for fault, (rate, most) in rates.items():
         if rate.value > most:
-            return (
-                f"These thresholds would {fault} in {rate.value:.0%} of comparisons. "
-                "A UUID may have stood for two dies, or one die for two UUIDs."
-            )
+            return f"These thresholds would {fault} in {rate.value:.0%} of comparisons. {cause}"
     return None
 
 
 def calibrate(cohort: Cohort, matcher: Matcher, frozen: Calibration | None = None) -> Calibration:
     """A fit on all the dies, or else `frozen` as it is; either way with these dies' held-out error rates."""
     everyone = np.ones(len(cohort.enrolled), dtype=bool)
-    thresholds = frozen.thresholds if frozen else fit_on(cohort, part_distances(cohort, matcher), everyone)
+    thresholds = (
+        frozen.thresholds if frozen else fit_on(cohort, matcher, part_distances(cohort, matcher), everyone)
+    )
     fitted_on = frozen.fitted_on if frozen else tuple(die.gpu_uuid for die in cohort.enrolled)
     trials = held_out(cohort, matcher, frozen)
     evidence = trials and performance(trials).evidence
