@@ -6,6 +6,7 @@ from fleet.analysis.verdicts.identification import Die
 from fleet.analysis.verdicts.templates import Kind, Template
 
 H200 = Kind("NVIDIA H200", 132, "tuned-1", False)
+TUNED_2 = H200._replace(protocol="tuned-2")
 GPC_OF_SM = np.arange(132) // 2 % 8
 
 
@@ -19,6 +20,8 @@ def synthetic(die, *, uuid=None, take=0, measurements=1, kind=H200, **more):
         return values + noise.normal(0, drift, (measurements, 8))[:, GPC_OF_SM]
 
     channels = {"latency": measured(latency, 0.12), "sag": measured(sag, 0.4)}
+    if kind.protocol == TUNED_2.protocol:
+        channels["burst"] = measured(sag + 10, 0.3)
     where = {"host": f"host{die // 8}", "run_id": f"run-{take}", "sm_clock_mhz": 1980.0, **more}
     return Template(kind, channels, uuid or f"GPU-{die}", **where)
 

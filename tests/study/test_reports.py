@@ -9,6 +9,7 @@ from fleet.analysis.study.forgery import correlations
 from fleet.reports.terminal import print_report
 from tests.rig.command import ROOT, fleet_json
 from tests.rig.dies import provenance, store, uuid, visit, visits
+from tests.rig.templates import TUNED_2, synthetic
 from tests.study.published_files import noise, signs
 
 DIES = (1, 2, 3, 4)
@@ -96,6 +97,37 @@ def sweep(die, forged_as=None, runs=2, **columns):
     return [*canonical, measured(0, "published", 5000, die), measured(0, "wide", 256, forged_as or die)]
 
 
+def tuned_rows(die, shows, unit, protocol, **columns):
+    channels = synthetic(shows, take=unit, kind=TUNED_2).channels
+    return [
+        row(die, unit, protocol=protocol, sm_count=132, channel=name, values=values[0].tolist(), **columns)
+        for name, values in channels.items()
+    ]
+
+
+@pytest.mark.parametrize(
+    ("shows", "passed", "topic"), [(9, 0, "verdict not forged"), (2, 1, "verdict forged")]
+)
+def test_settings_that_pass_a_verdict_as_another_die_are_counted(tmp_path, shows, passed, topic):
+    honest = [
+        each for die in (1, 2, 3) for unit in range(3) for each in tuned_rows(die, die, unit, "tuned-2")
+    ]
+    swept = [
+        *tuned_rows(1, 1, 5, "forgery-tuned-2", sweep="verdict-canonical"),
+        *tuned_rows(1, 1, 5, "forgery-tuned-2-sag.before0", sweep="verdict"),
+        *tuned_rows(1, shows, 5, "forgery-tuned-2-burst.threads64", sweep="verdict"),
+        *tuned_rows(1, 3, 5, "forgery-tuned-2-burst.threads128", sweep="verdict", disturbed=True),
+    ]
+    report, topics = reported(tmp_path, "forgery", honest, forgery=swept)
+    (result,) = report["verdicts"]
+    assert [result[key] for key in ("victims", "tried", "passed", "still_itself")] == [3, 2, passed, 1]
+    assert (report["groups"], topics) == ([], [topic])
+    best = result["attempts"][0]
+    assert (
+        (best["setting"], best["victim"], best["verdict"]) == ("burst.threads64", uuid(2), "same")
+    ) == passed
+
+
 def test_forgery_absent(tmp_path):
     report, topics = reported(tmp_path, "forgery", forgery=sweep(1) + sweep(2) + sweep(3))
     assert report["best_forgery"] < 0.5 < report["genuine_floor"]
@@ -116,7 +148,8 @@ def test_honest_dies_as_alike_as_the_floor_are_not_called_forged(tmp_path):
 
 
 def test_forgery_also_shows_the_likeness_of_dies_that_were_only_fingerprinted(tmp_path):
-    fingerprints = visits([5, 6], widths={"p2": 64}) + visits([7], widths={"p2": 64}, protocol="another")
+    twins = visit(5, widths={"p2": 64}) + visit(5, claims=6, widths={"p2": 64})
+    fingerprints = twins + visits([7], widths={"p2": 64}, protocol="another")
     report, topics = reported(tmp_path, "forgery", fingerprints, forgery=sweep(1) + sweep(2))
     (group,) = report["groups"]
     assert (group["fingerprinted_chips"], topics) == (2, ["alike unforged"])

@@ -53,7 +53,7 @@ def test_a_noisy_gpu_cannot_widen_its_way_to_a_match():
     assert decide(synthetic(14, measurements=3), noisy, ()).verdict == "different"
 
 
-@pytest.mark.parametrize("flag", ["busy", "throttled", "mig_slice"])
+@pytest.mark.parametrize("flag", ["busy", "throttled", "disturbed", "mig_slice"])
 @pytest.mark.parametrize("die", [0, 1])
 def test_an_impaired_gpu_gets_no_confident_answer(h200_rows, h200s, flag, die):
     before, after = (h200_rows[h200_rows.gpu_uuid == h200s[index].gpu_uuid] for index in (0, die))

@@ -97,11 +97,14 @@ def worth_reading(sittings: pd.DataFrame) -> pd.DataFrame:
     return sittings.loc[chosen]
 
 
+def enrolment_of(sitting: Template, processes: int = ENROLMENT_PROCESSES) -> Template:
+    rested = [row for row, condition in enumerate(sitting.conditions) if condition != "stressed"]
+    return sitting.only(rested[:processes])
+
+
 def _split(sittings: list[Template]) -> tuple[Template, list[tuple[Template, int]]] | None:
-    first = sittings[0]
     processes = len({process for each in sittings for process in each.processes})
-    rested = [row for row, condition in enumerate(first.conditions) if condition != "stressed"]
-    enrolment = first.only(rested[: min(ENROLMENT_PROCESSES, processes - 1)])
+    enrolment = enrolment_of(sittings[0], min(ENROLMENT_PROCESSES, processes - 1))
     tests = [
         (each, row)
         for each in sittings

@@ -4,9 +4,13 @@ from collections.abc import Iterator
 
 from fleet.analysis.measurements import group_measurements
 from fleet.analysis.study.forgery import Attempt, Forgery, score_forgeries
+from fleet.analysis.study.verdict_forgery import score_verdict_forgeries
+from fleet.analysis.verdicts.matchers import VERDICT_CHANNELS
+from fleet.analysis.verdicts.templates import COLUMNS, templates
 from fleet.reports.document import Bars, Block, Finding, Note, Report, Section, Table, number
 from fleet.reports.groups import model_title
 from fleet.reports.source import Source
+from fleet.reports.study import verdict_forgery
 from fleet.reports.study.wording import not_run
 from fleet.text import counted
 
@@ -31,23 +35,27 @@ MOST_SETTINGS = 15
 
 
 def build(source: Source) -> Report:
-    results = score_forgeries(
-        source.read("forgery"), group_measurements(source.read("fingerprints", channel="p2"))
-    )
+    rows = source.read("forgery")
+    of_p2 = rows["channel"].isna()
+    results = score_forgeries(rows[of_p2], group_measurements(source.read("fingerprints", channel="p2")))
+    honest = [] if of_p2.all() else templates(source.read("fingerprints", COLUMNS, channel=VERDICT_CHANNELS))
+    verdicts = score_verdict_forgeries(rows[~of_p2], honest, source.calibrations)
     alone = results[0] if len(results) == 1 else None
     headline = {name: getattr(alone, name, None) for name in HEADLINE}
-    if not results:
-        return not_run(TITLE, "forgery", **headline)
+    if not results and not verdicts:
+        return not_run(TITLE, "forgery", **headline, verdicts=[])
     several = "Models are never pooled: see `groups`, or choose one with --model."
     data = {
         **headline,
-        "headline_reason": alone.reason if alone else several,
+        "headline_reason": alone.reason if alone else several if results else "P2 was not swept.",
         "threat_model": THREAT_MODEL,
         "groups": results,
+        "verdicts": verdicts,
     }
-    sections = [Section(model_title(result), list(_evidence(result))) for result in results]
+    sections = [verdict_forgery.section(each) for each in verdicts]
+    sections += [Section(model_title(result), list(_evidence(result))) for result in results]
     sections.append(Section("Threat model", [Note(THREAT_MODEL)]))
-    return Report(TITLE, data, [_finding(result) for result in results], sections)
+    return Report(TITLE, data, [*map(verdict_forgery.finding, verdicts), *map(_finding, results)], sections)
 
 
 def _finding(result: Forgery) -> Finding:
