@@ -116,7 +116,8 @@ def templates(rows: "pa.Table | pd.DataFrame") -> list[Template]:
         rows = pa.Table.from_pandas(rows.filter(COLUMNS), preserve_index=False)
     columns = [listed(rows[name]) if name in rows.column_names else [None] * len(rows) for name in _SCALARS]
     sittings: dict[tuple, dict[tuple, list[Any]]] = defaultdict(lambda: defaultdict(list))
-    for row in sorted(map(_Row._make, zip(*columns, *vectors(rows["values"]), strict=True)), key=_age):
+    read: Iterable[Any] = map(_Row._make, zip(*columns, *vectors(rows["values"]), strict=True))
+    for row in sorted(read, key=_age):
         if row.gpu_uuid and len(row.values):
             kind = (row.model, row.sm_count and int(row.sm_count), row.protocol, row.source == "replayed")
             # Imported files name no boot, so there the phase marks the restart.
@@ -161,7 +162,7 @@ def _template(kind: Kind, measurements: list[list[Any]]) -> Template:
     """From the sound measurements, or failing that from the first, with the reason."""
     read = [(rows, *_measurement(rows, kind)) for rows in measurements]
     sound = [each for each in read if each[2] is None] or read[:1]
-    needed = set(max((_for_verdicts(channels, kind) for _, channels, _ in sound), key=len))
+    needed = max((set(_for_verdicts(channels, kind)) for _, channels, _ in sound), key=len)
     kept = [each for each in sound if needed <= each[1].keys()]
     names = [name for name in kept[0][1] if _all_have(name, [channels for _, channels, _ in kept])]
     firsts = [rows[0] for rows, _, _ in kept]
@@ -197,8 +198,8 @@ def _measurement(rows: list[Any], kind: Kind) -> tuple[dict[str, np.ndarray], st
         width = kind.sm_count if row.channel in VERDICT_CHANNELS else len(earlier[0])
         if not row.sound or len(row.values) != width:
             spoiled.add(row.channel)
-    channels = {
-        name: each[0] if len(each) == 1 else np.mean(each, axis=0, dtype=np.float64)
+    channels: dict[str, Any] = {
+        name: each[0] if len(each) == 1 else np.sum(each, axis=0, dtype=np.float64) / len(each)
         for name, each in epochs.items()
         if name not in spoiled
     }
