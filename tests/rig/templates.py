@@ -2,7 +2,6 @@
 
 import numpy as np
 
-from fleet.analysis.verdicts.identification import Die
 from fleet.analysis.verdicts.templates import Kind, Template
 
 H200 = Kind("NVIDIA H200", 132, "tuned-1", False)
@@ -27,4 +26,6 @@ def synthetic(die, *, uuid=None, take=0, measurements=1, kind=H200, **more):
 
 
 def enrolled(template, watch=False):
+    from fleet.analysis.verdicts.identification import Die
+
     return Die(f"id-{template.gpu_uuid}", f"label-{template.gpu_uuid}", watch, template)

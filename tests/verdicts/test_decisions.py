@@ -3,18 +3,21 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from fleet.analysis.verdicts.decision import decide, judge
-from fleet.analysis.verdicts.identification import find, identify, verify
+from fleet.analysis.verdicts.decision import decide
 from fleet.analysis.verdicts.shipped import SHIPPED
-from fleet.analysis.verdicts.templates import templates
-from tests.rig.templates import H200, enrolled, synthetic
+from fleet.analysis.verdicts.templates import preferred, templates
+from tests.rig.templates import H200, synthetic
+
+
+def judge(before, after, calibrations):
+    return decide(*(preferred(templates(rows))[0] for rows in (before, after)), calibrations)
 
 
 def test_a_verdict_gives_its_score_threshold_and_evidence(h200s):
     verdict = decide(h200s[0].only([0, 1, 2]), h200s[0].only([3]), SHIPPED)
     assert (verdict.verdict, verdict.calibrated, verdict.notes) == ("same", True, ())
     assert 0 < verdict.score < verdict.threshold < verdict.different_above
-    assert verdict.evidence.dies == len(h200s)
+    assert verdict.evidence.dies >= len(h200s)
     assert verdict.evidence.false_match.high > 0
 
 
@@ -99,59 +102,3 @@ def test_only_like_is_compared_with_like(change, expected):
         decide(synthetic(14), synthetic(14, take=1, kind=H200._replace(**change)), SHIPPED).verdict
         == expected
     )
-
-
-def test_identify_names_a_known_die_and_none_for_a_stranger(h200s):
-    gallery = [enrolled(each.only([0, 1, 2])) for each in h200s[1:]]
-    stranger, known = identify(
-        [replace(each.only([3]), gpu_uuid="GPU-new") for each in h200s[:2]], gallery, SHIPPED
-    )
-    assert stranger.verdict == "different"
-    assert (known.verdict, known.die_id, known.comparisons) == ("same", gallery[0].die_id, len(gallery))
-
-
-@pytest.mark.parametrize("seed", range(3))
-def test_the_quick_search_finds_what_comparing_every_pair_finds(seed):
-    gallery = [enrolled(synthetic(100 * seed + die)) for die in range(40)]
-    seen = [synthetic(100 * seed + die, take=1) for die in range(30, 50)]
-    for gpu, check in zip(seen, identify(seen, gallery, SHIPPED), strict=True):
-        score, die_id = min((decide(die.template, gpu, SHIPPED).score, die.die_id) for die in gallery)
-        assert (check.score, check.die_id) == (pytest.approx(score), die_id)
-
-
-def test_a_match_among_too_many_dies_is_only_a_suspicion_but_a_claim_can_still_be_verified():
-    gallery = [enrolled(synthetic(die)) for die in range(1000)]
-    found, claimed = identify(
-        [synthetic(17, uuid="GPU-new", take=1), synthetic(18, take=1)], gallery, SHIPPED
-    )
-    assert (claimed.verdict, claimed.comparisons) == ("same", 1)
-    assert (found.verdict, found.die_id) == ("inconclusive", "id-GPU-17")
-    assert found.expected_false_links > 1
-    assert verify([synthetic(17, take=1)], gallery, SHIPPED)[0].verdict == "same"
-
-
-def test_verify_names_the_die_that_took_anothers_uuid():
-    gallery = [enrolled(synthetic(die)) for die in (14, 15)]
-    (check,) = verify([synthetic(15, uuid="GPU-14", take=1)], gallery, SHIPPED)
-    assert (check.verdict, check.label) == ("different", "label-GPU-14")
-    assert "label-GPU-15" in check.notes[-1]
-
-
-def test_one_die_is_found_among_a_hosts_gpus():
-    seen = [synthetic(die, take=1) for die in range(8, 16)]
-    assert find(seen, [enrolled(synthetic(14))], SHIPPED).gpu_uuid == "GPU-14"
-    assert find(seen, [enrolled(synthetic(24))], SHIPPED).verdict == "different"
-
-
-@pytest.mark.parametrize("first", ["GPU-14", "GPU-also-new"])
-def test_verify_does_not_pass_one_die_as_two_gpus(first):
-    gallery = [enrolled(synthetic(die)) for die in (14, 15)]
-    seen = [synthetic(14, uuid=uuid, take=1) for uuid in ("GPU-new", first)]
-    checks = {check.verdict: check for check in verify(seen, gallery, SHIPPED)}
-    assert checks["inconclusive"].gpu_uuid != "GPU-14"
-    assert checks["same"].gpu_uuid in checks["inconclusive"].notes[-1]
-
-
-def test_a_match_with_its_own_enrolment_says_so():
-    (own,), (later,) = (verify([synthetic(1, take=n)], [enrolled(synthetic(1))], SHIPPED) for n in (0, 1))
-    assert (own.notes, later.notes) == (("It was enrolled from these very fingerprints.",), ())

@@ -37,7 +37,8 @@ MOST_SETTINGS = 15
 def build(source: Source) -> Report:
     rows = source.read("forgery")
     of_p2 = rows["channel"].isna()
-    results = score_forgeries(rows[of_p2], group_measurements(source.read("fingerprints", channel="p2")))
+    p2 = group_measurements(source.read("fingerprints", channel="p2")) if of_p2.any() else []
+    results = score_forgeries(rows[of_p2], p2)
     honest = [] if of_p2.all() else templates(source.read("fingerprints", COLUMNS, channel=VERDICT_CHANNELS))
     verdicts = score_verdict_forgeries(rows[~of_p2], honest, source.calibrations)
     alone = results[0] if len(results) == 1 else None

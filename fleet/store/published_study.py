@@ -1,1 +1,0 @@
-from fleet.store.published.study import study_rows as study_rows
