@@ -4,6 +4,8 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
+import pandas as pd
+
 from fleet.analysis.verdicts import trials
 from fleet.analysis.verdicts.error_rates import Performance
 from fleet.analysis.verdicts.templates import COLUMNS, templates
@@ -65,13 +67,14 @@ def build(source: Source) -> Report:
 def _results(source: Source) -> list[Verification]:
     """Of a long history, only a sample of the dies and runs is read in full."""
     names = ["model", "protocol", "gpu_uuid", "run_id"]
-    sittings = source.read("fingerprints", [*names, "measured_at"], channel=["latency", "p2"])
-    sittings = sittings.drop_duplicates(names).sort_values("measured_at", kind="stable")
-    chosen = trials.worth_reading(sittings)
-    if chosen.empty:
+    frames = source.frames("fingerprints", [*names, "measured_at"], channel=["latency", "p2"])
+    if not (parts := [frame.drop_duplicates(names) for frame in frames]):
         return []
+    sittings = pd.concat(parts).sort_values("measured_at", kind="stable", ignore_index=True)
+    chosen = trials.worth_reading(sittings)
     only = {name: chosen[name].unique().tolist() for name in ("gpu_uuid", "run_id")}
-    results = verify_all(templates(source.read("fingerprints", COLUMNS, **only)), source.calibrations)
+    found = [each for rows in source.batches("fingerprints", COLUMNS, **only) for each in templates(rows)]
+    results = verify_all(found, source.calibrations)
     cut = set(sittings.drop(chosen.index)[["model", "protocol"]].itertuples(index=False, name=None))
     return [
         replace(each, sampled=each.sampled or (each.kind.model, each.kind.protocol) in cut)

@@ -44,7 +44,7 @@ def performance(trials: Trials) -> Performance:
         int((trials.nearness.argmin(axis=0) == cohort.owner).sum()),
         len(cohort.owner),
         scores,
-        _rate(scores.eer, _resampled_eer(trials, draws), dies),
+        _rate(scores.eer, _resampled_eer(trials, draws) if scores.eer else np.zeros(1), dies),
         _evidence(trials, draws),
     )
 

@@ -22,7 +22,7 @@ from fleet.analysis.verdicts.templates import Template
 
 MOST_DIES = 100
 MOST_TESTS = 10
-FOLDS = 10
+FOLDS = 5
 # Two held out must leave a pair to fit on.
 LEAST_DIES = 4
 

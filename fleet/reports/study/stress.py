@@ -25,14 +25,18 @@ _LOAD = {
 
 
 def build(source: Source) -> Report:
-    results = [result for group in source.measurements if (result := hot_against_cold(group))]
+    loads = _loads(source)
+    results = [
+        result for group in (source.measurements if len(loads) else []) if (result := hot_against_cold(group))
+    ]
     if not results:
         return not_run(TITLE, "stressed")
     findings, sections = [], []
     for _, members in groupby(results, family):
         channels = list(members)
         # Fixed beforehand: the analogue channel that this protocol's verdicts rest on.
-        lead = "sag" if any(each.channel == "sag" for each in channels) else "p2"
+        measured = {each.channel for each in channels}
+        lead = next((name for name in ("burst", "sag") if name in measured), "p2")
         findings.append(trial_finding(channels, lead, "after the load", _TOPICS))
         rows = [
             [
@@ -48,7 +52,6 @@ def build(source: Source) -> Report:
         blocks: list[Block] = [Table("Enrolled cold, matched hot", columns, rows), *channel_notes(channels)]
         sections.append(Section(family_title(channels[0]), [*blocks, Note(PUBLISHED)]))
 
-    loads = _loads(source)
     if cut_short := is_set(loads, "load_hit_limit").sum():
         text = f"The temperature limit ended {counted(cut_short, 'load')} early."
         findings.append(Finding("warning", "too hot", text))
