@@ -121,7 +121,7 @@ def test_the_report_on_the_real_dies_has_every_figure_for_each_protocol(h200_row
     keys = ("eer", "false_match_rate", "false_non_match_rate", "inconclusive_rate", "gpu_seconds", "margin")
     assert {group["protocol"] for group in document["groups"]} == set(h200_rows.protocol)
     for group in document["groups"]:
-        channel = {"sag": "sag", "burst": "burst", "per-sm": "p2"}[group["matcher"]]
+        channel = {"tuned-1": "sag", "tuned-2": "burst"}.get(group["protocol"], "p2")
         rows = h200_rows[
             (h200_rows.channel == channel) & h200_rows.protocol.str.startswith(group["protocol"][:5])
         ]

@@ -79,7 +79,7 @@ class Part:
 
 def amplitude(patterns: np.ndarray) -> np.ndarray:
     """The root mean square over the SMs."""
-    return np.sqrt((patterns * patterns).sum(axis=-1) / patterns.shape[-1])
+    return np.sqrt(np.vecdot(patterns, patterns) / patterns.shape[-1])
 
 
 @dataclass(frozen=True, eq=False)
