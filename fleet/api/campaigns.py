@@ -97,12 +97,14 @@ def resume(
     fanout: int | None = None,
     allow_busy: bool = False,
     allow_patch: bool = False,
+    yes: bool = False,
     confirm_keys: ConfirmKeys | None = None,
     on_event: OnEvent | None = None,
 ) -> RunSummary:
     """Finish the units of a run (by default the latest) that have no result.
 
     The run's own options and its consent to restart hosts still hold. Options given here add to them.
+    `yes` agrees to restarts whose route has changed since.
     """
     given: dict[str, Any] = {
         "ssh_config": Path(ssh_config).expanduser().absolute() if ssh_config else None,
@@ -114,7 +116,9 @@ def resume(
         "allow_patch": allow_patch or None,
     }
     changed = {name: value for name, value in given.items() if value is not None}
-    return runs.resume(run, runs.opened(dataset), confirm_keys=confirm_keys, on_event=on_event, **changed)
+    return runs.resume(
+        run, runs.opened(dataset), confirm_keys=confirm_keys, on_event=on_event, yes=yes, **changed
+    )
 
 
 def status(run: str | None = None, *, dataset: str | Path = DEFAULT_DATASET) -> RunSummary:

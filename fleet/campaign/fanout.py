@@ -1,17 +1,16 @@
 """The one way to do something on many hosts at once: for runs, restarts, doctor and setup."""
 
 import os
-import threading
-from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing, suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from typing import Any, TypeVar
 
 from fleet.campaign.options import Options
-from fleet.campaign.threads import stream
-from fleet.errors import FleetError, HostError
+from fleet.campaign.threads import Batches, Ended, Task, in_threads
+from fleet.errors import HostError
 from fleet.records import Host
 from fleet.transport.connect import Access, ConfirmKeys, Route, prepared, route
 
@@ -20,17 +19,6 @@ HOSTS_FOR_A_WORKER = 256
 MAX_WORKERS = 4
 
 Value = TypeVar("Value")
-# One host's work, which yields its news. It is pickled if it goes to Ray.
-Task = Callable[[Access, threading.Event], Iterable[Any]]
-# A host's name with a piece of its news.
-Batches = Generator[list[tuple[str, Any]], None, None]
-
-
-@dataclass(frozen=True)
-class Ended:
-    """A task's last news."""
-
-    error: HostError | None = None
 
 
 class FanOut(ExitStack):
@@ -142,27 +130,3 @@ def on_each(
 
 def _once(work: Callable[[Host, Access], Value], host: Host, access: Access, _: object) -> Iterator[Value]:
     yield work(host, access)
-
-
-def in_threads(tasks: Mapping[str, Task], access: Access, at_once: int) -> Batches:
-    """Yields several times a second, and ends each task's news with `Ended`. Closing it cancels them."""
-
-    def do(name: str, cancelled: threading.Event) -> Iterator[tuple[str, Any]]:
-        failure = None
-        try:
-            for news in tasks[name](access, cancelled):
-                yield name, news
-        except HostError as error:
-            failure = error
-        except FleetError:
-            raise
-        except Exception as error:
-            # Even a bug, or a controller out of file descriptors, costs only this host.
-            failure = HostError(
-                "internal-error",
-                f"The controller failed while talking to this host: {type(error).__name__}: {error}",
-                "Try again, with a lower --fanout if the controller ran out of something.",
-            )
-        yield name, Ended(failure)
-
-    return stream(do, list(tasks), at_once)

@@ -10,7 +10,8 @@ from itertools import takewhile
 from typing import TYPE_CHECKING, Any
 
 from fleet.campaign.events import Notice, StepProgress
-from fleet.campaign.fanout import Ended, FanOut, Task
+from fleet.campaign.fanout import FanOut
+from fleet.campaign.threads import Ended, Task
 from fleet.errors import HostError
 from fleet.records import Host, ProbeStep, Row
 from fleet.store.units import WHOLE_HOST, Unit

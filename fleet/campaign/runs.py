@@ -13,7 +13,7 @@ from fleet.campaign.progress.machine import machine_id
 from fleet.campaign.progress.saved import Part, SavedRun, saved_runs
 from fleet.campaign.progress.summary import RunSummary, summarise
 from fleet.campaign.progress.tally import Tally
-from fleet.campaign.restart.consent import get_consent
+from fleet.campaign.restart.consent import check_consent_holds, get_consent, terms_of
 from fleet.errors import InputError
 from fleet.records import Host, Job, Plan, ProbeStep
 from fleet.store.addresses import local_folder
@@ -47,9 +47,10 @@ def run(
         # A cluster that cannot be joined, or a refusal, leaves no run behind.
         plan = replace(plan, hosts=fan.expand(plan.hosts))
         get_consent(plan, yes, confirm_restart)
+        part = Part(plan, fan.options, location, consent=terms_of(plan, fan.options))
         saved, tally = SavedRun(new_run_id()), Tally()
         with saved.driving():
-            _begin(saved, Part(plan, fan.options, location), store, tally, fan, confirm_keys, on_event)
+            _begin(saved, part, store, tally, fan, confirm_keys, on_event)
     return summarise(saved.run_id, location, tally, resumable=True)
 
 
@@ -118,6 +119,7 @@ def resume(
     *,
     confirm_keys: ConfirmKeys | None = None,
     on_event: OnEvent | None = None,
+    yes: bool = False,
     **changed: Any,
 ) -> RunSummary:
     """Finish the units that have no result. `changed` replaces fields of the run's own Options."""
@@ -130,8 +132,9 @@ def resume(
         )
     with saved.driving():
         parts = [replace(part, options=replace(part.options, **changed)) for part in saved.parts()]
-        emit = _announce(on_event, saved.run_id, dataset.location, parts)
         tally, journal = _progress(dataset, saved), saved.journal()
+        check_consent_holds(parts[0], journal, yes)
+        emit = _announce(on_event, saved.run_id, dataset.location, parts)
         for part in parts:
             with FanOut(part.options) as fan:
                 unlisted = unlisted_results(dataset, saved.run_id, part, tally)

@@ -4,12 +4,9 @@ import os
 import signal
 import subprocess
 import tempfile
-import threading
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import IO
-
-from fleet.records import Host
 
 KEPT_BYTES = 4096
 
@@ -53,21 +50,3 @@ def run_shell(
 def _tail(file: IO[bytes]) -> str:
     start = max(0, os.fstat(file.fileno()).st_size - KEPT_BYTES)
     return os.pread(file.fileno(), KEPT_BYTES, start).decode(errors="replace").strip()
-
-
-class Hook:
-    """A host's `reboot.local` or `reboot.resolve`, on a thread, so that Ctrl-C does not cut it in half."""
-
-    def __init__(self, command: str, host: Host, folder: str, timeout: float) -> None:
-        self.result = Finished(127)
-        self.ended = threading.Event()
-        variables = {"FLEET_HOST": host.name, "FLEET_ADDRESS": host.address or host.name}
-        threading.Thread(target=self._run, args=(command, variables, folder, timeout), daemon=True).start()
-
-    def _run(self, command: str, variables: dict[str, str], folder: str, timeout: float) -> None:
-        try:
-            self.result = run_shell(command, variables, folder, timeout)
-        except OSError as error:
-            self.result = Finished(127, errors=str(error))
-        finally:
-            self.ended.set()

@@ -1,68 +1,82 @@
-"""Blocking work on a bounded number of threads, read as one stream."""
+"""Hosts' tasks on a bounded number of threads, read as one stream."""
 
 import queue
 import threading
 import time
 from collections import deque
-from collections.abc import Callable, Generator, Iterable, Sequence
+from collections.abc import Callable, Generator, Iterable, Mapping
 from contextlib import suppress
-from typing import TypeVar
+from dataclasses import dataclass
+from typing import Any
 
-Item = TypeVar("Item")
-Message = TypeVar("Message")
+from fleet.errors import FleetError, HostError
+from fleet.transport.connect import Access
 
 TICK_SECONDS = 0.1
 MAX_UNREAD = 128
 
+# One host's work, which yields its news and stops when the event is set. It is pickled if it goes to Ray.
+Task = Callable[[Access, threading.Event], Iterable[Any]]
+# Hosts' names, each with a piece of news.
+Batches = Generator[list[tuple[str, Any]], None, None]
 
-def stream(
-    work: Callable[[Item, threading.Event], Iterable[Message]], items: Sequence[Item], threads: int
-) -> Generator[list[Message], None, None]:
-    """Yield what the calls of `work(item, cancelled)` yield, in one list for each tick, empty ones too.
 
-    A slow reader holds the work up, so memory is bounded. Closing the stream sets `cancelled`.
+@dataclass(frozen=True)
+class Ended:
+    """A task's last news."""
+
+    error: HostError | None = None
+
+
+def in_threads(tasks: Mapping[str, Task], access: Access, at_once: int) -> Batches:
+    """Yields a batch for each tick, empty ones too. Closing it cancels the tasks.
+
+    A slow reader holds the work up, so memory is bounded.
     """
-    waiting = deque(items)
-    unread: queue.Queue[Message | Exception | None] = queue.Queue(MAX_UNREAD)
+    waiting, left = deque(tasks), len(tasks)
+    unread: queue.Queue[tuple[str, Any]] = queue.Queue(MAX_UNREAD)
     cancelled = threading.Event()
 
-    def send(message: Message | Exception | None) -> None:
+    def send(name: str, news: object) -> None:
         while not cancelled.is_set():
             with suppress(queue.Full):
-                return unread.put(message, timeout=TICK_SECONDS)
+                return unread.put((name, news), timeout=TICK_SECONDS)
         return None
 
-    def serve() -> None:
+    def do(name: str) -> Ended | FleetError:
         try:
-            while not cancelled.is_set():
-                try:
-                    item = waiting.popleft()
-                except IndexError:
-                    break
-                for message in work(item, cancelled):
-                    send(message)
+            for news in tasks[name](access, cancelled):
+                send(name, news)
+        except FleetError as error:
+            return Ended(error) if isinstance(error, HostError) else error
         except Exception as error:
-            send(error)
-        send(None)
+            # Even a bug, or a controller out of file descriptors, costs only this host.
+            why = f"The controller failed while talking to this host: {type(error).__name__}: {error}"
+            hint = "Try again, with a lower --fanout if the controller ran out of something."
+            return Ended(HostError("internal-error", why, hint))
+        return Ended()
 
-    running = min(threads, len(items))
+    def serve() -> None:
+        with suppress(IndexError):
+            while not cancelled.is_set():
+                name = waiting.popleft()
+                send(name, do(name))
+
     try:
-        for _ in range(running):
+        for _ in range(min(at_once, left)):
             # Ctrl-C must not wait for a thread that is waiting for a dead host.
             threading.Thread(target=serve, daemon=True).start()
-        while running:
-            batch: list[Message] = []
+        while left:
+            batch: list[tuple[str, Any]] = []
             tick = time.monotonic() + TICK_SECONDS
             with suppress(queue.Empty):
-                while running and len(batch) < MAX_UNREAD and (left := tick - time.monotonic()) > 0:
-                    message = unread.get(timeout=left)
-                    if message is None:
-                        running -= 1
-                    elif isinstance(message, Exception):
+                while left and len(batch) < MAX_UNREAD and (wait := tick - time.monotonic()) > 0:
+                    name, news = unread.get(timeout=wait)
+                    if isinstance(news, FleetError):
                         yield batch
-                        raise message
-                    else:
-                        batch.append(message)
+                        raise news
+                    left -= isinstance(news, Ended)
+                    batch.append((name, news))
             yield batch
     finally:
         cancelled.set()

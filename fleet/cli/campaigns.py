@@ -100,7 +100,7 @@ def resume(
     allow_busy: shared.AllowBusy = False,
     allow_patch: AllowPatch = False,
     yes: Annotated[
-        bool, typer.Option("--yes", "-y", help="Not needed: the run's confirmation still holds.")
+        bool, typer.Option("--yes", "-y", help="Also restart hosts whose route has changed.")
     ] = False,
     json: shared.Json = False,
 ) -> None:
@@ -116,6 +116,7 @@ def resume(
             fanout=fanout,
             allow_busy=allow_busy,
             allow_patch=allow_patch,
+            yes=yes,
             confirm_keys=confirm_keys(),
             on_event=progress,
         )

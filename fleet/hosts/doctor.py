@@ -19,7 +19,7 @@ DOCTOR_SECONDS = 240
 REACHED = ("no-python", "driver-hung")
 
 Shape = TypeVar("Shape")
-_adapter = cache(TypeAdapter)
+_adapter: Any = cache(TypeAdapter)
 
 
 @dataclass(frozen=True)

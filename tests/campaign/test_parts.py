@@ -10,7 +10,7 @@ from fleet.campaign.progress.saved import dump_plan, load_plan
 from fleet.campaign.progress.summary import fold
 from fleet.campaign.progress.tally import FailedUnit, Tally
 from fleet.campaign.restart.boots import restart_between
-from fleet.campaign.threads import MAX_UNREAD, stream
+from fleet.campaign.threads import MAX_UNREAD, in_threads
 from fleet.cli.progress import Progress, print_summary
 from fleet.records import Host, Plan, Restart
 from tests.rig.campaigns import write_job, write_probe
@@ -112,7 +112,7 @@ def test_a_stream_holds_back_for_a_slow_reader_and_stops_when_closed():
             yield 1
         stopped.set()
 
-    batches = stream(work, range(10), 1)
+    batches = in_threads(dict.fromkeys("abc", work), None, 1)
     read = len(next(batches))
     wait_until(lambda: len(made) > read + MAX_UNREAD)
     assert len(made) == read + MAX_UNREAD + 1

@@ -304,6 +304,24 @@ def test_hosts_that_must_not_be_restarted_are_not(farm, tmp_path):
     assert set(table(farm.dataset, "fingerprints")["condition"]) == {"baseline"}
 
 
+def test_work_that_no_earlier_step_saw_withholds_the_restart(farm, tmp_path):
+    held = farm.machine("held", env=fake_gpus(tmp_path / "held", [{"die": 1, "busy": "holding"}]))
+    assert failures(farm.run(held.host())) == {"held": "host-busy"}
+    assert held.requests() == 0
+    assert library.resume(dataset=farm.dataset, allow_busy=True).ok
+
+
+def test_a_driver_that_only_a_restart_mends_is_restarted(farm, tmp_path):
+    stale = farm.machine("stale", env=fake_gpus(tmp_path / "gpus", nvml_init_error=18))
+    stale.on_restart = lambda: (fake_gpus(tmp_path / "gpus"), stale.reboot())
+    summary = farm.run(stale.host(), probe="active")
+    assert (failures(summary), summary.restarts) == (
+        {"stale": "driver-mismatch"},
+        {"host-rebooted": ["stale"]},
+    )
+    assert set(table(farm.dataset, "fingerprints")["condition"]) == {"restarted"}
+
+
 @pytest.mark.parametrize(("answer", "status", "requests"), [(None, 2, 0), ("", 2, 0), ("y", 0, 1)])
 def test_a_restart_shows_its_plan_and_needs_a_yes(farm, answer, status, requests):
     pod = farm.machine("pod")

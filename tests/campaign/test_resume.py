@@ -75,7 +75,7 @@ def test_resume_reaches_a_host_that_was_down_and_then_has_nothing_to_do(tmp_path
     resumed = library.resume(dataset=dataset)
     assert (resumed.run_id, resumed.ok, resumed.succeeded) == (first.run_id, True, 2)
     assert library.resume(dataset=dataset) == library.status(dataset=dataset) == resumed
-    assert sshd.logins() == 2
+    assert sshd.logins() == 1
     units = table(dataset, "units").sort_values("measured_at")
     assert units[["step", "attempt", "status"]].values.tolist() == [
         [0, 1, "failed"],

@@ -227,8 +227,9 @@ def test_dry_run_shows_the_plan_and_touches_nothing(dataset):
     plan = fleet_json(*arguments)
 
     assert "active: 5 replicates on each GPU, protocol=published" in shown
-    assert "a: ssh u@127.0.0.1 -p 1" in shown
+    assert "a: by paramiko: u@127.0.0.1:1" in shown
     assert [host["name"] for host in plan["hosts"]] == ["a"]
+    assert plan["routes"]["a"]["way"] == "paramiko"
     assert not dataset.exists()
     assert not list(Path(os.environ["XDG_STATE_HOME"]).rglob("*.json"))
 

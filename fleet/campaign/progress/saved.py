@@ -5,7 +5,7 @@ import json
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -20,6 +20,7 @@ from fleet.records import Host, Job, Plan, Probe, ProbeStep, RebootStep, Restart
 
 # `fleet status` holds the lock for an instant, and that must not turn a resume away.
 LOCK_PATIENCE_SECONDS = 1
+_SAVED_WITH_OPTIONS = ("dataset", "first_step", "consent")
 
 
 @dataclass(frozen=True)
@@ -30,6 +31,8 @@ class Part:
     options: Options
     dataset: str
     first_step: int = 0
+    # For each host that is to be restarted, a digest of what the user agreed to.
+    consent: dict[str, str] = field(default_factory=dict)
 
     @cached_property
     def steps(self) -> dict[int, ProbeStep | RebootStep]:
@@ -76,7 +79,7 @@ class SavedRun:
     def add(self, part: Part) -> None:
         """Call under `driving`. A part exists once its options do, which come last and whole."""
         suffix = f"-{part.first_step}.json" if part.first_step else ".json"
-        options = {**asdict(part.options), "dataset": part.dataset, "first_step": part.first_step}
+        options = asdict(part.options) | {name: getattr(part, name) for name in _SAVED_WITH_OPTIONS}
         with saving_state(self._folder):
             (self._folder / "journal").touch()
             write_whole(self._folder / f"plan{suffix}", dump_plan(part.plan))
@@ -90,8 +93,8 @@ class SavedRun:
             for path in self._folder.glob("options*.json"):
                 plan = load_plan(path.with_name(path.name.replace("options", "plan")).read_text())
                 options = json.loads(path.read_text())
-                dataset, first_step = options.pop("dataset"), options.pop("first_step", 0)
-                parts.append(Part(plan, Options(**options), dataset, first_step))
+                more = {name: options.pop(name) for name in _SAVED_WITH_OPTIONS if name in options}
+                parts.append(Part(plan, Options(**options), **more))
         return sorted(
             (part for part in parts if part.is_resumable or not resumable_only),
             key=lambda part: part.first_step,

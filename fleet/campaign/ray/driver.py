@@ -20,10 +20,10 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from fleet.campaign.ray.embedded import start_node
 from fleet.campaign.ray.joining import joining
-from fleet.campaign.ray.relay import relay
 from fleet.campaign.ray.shards import shard
 from fleet.errors import FleetError
 from fleet.transport.ray_node import commands_socket
+from fleet.transport.ray_relay import relay
 
 UNREAD_BATCHES = 4
 CHECK_SECONDS = 1

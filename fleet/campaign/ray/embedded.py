@@ -59,11 +59,13 @@ def start_node(folder: Path, gcs_address: str | None = None, **parameters: Any) 
     # Ray opens its folder to every user, so that goes inside a private one.
     own = folder / "ray"
     own.mkdir()
-    defaults: dict[str, Any] = {} if gcs_address else {"_system_config": dict(SYSTEM_CONFIG)}
+    defaults: dict[str, Any] = {
+        "include_log_monitor": False,
+        "_system_config": None if gcs_address else SYSTEM_CONFIG,
+    }
     settings = RayParams(
         gcs_address=gcs_address,
         no_monitor=True,
-        include_log_monitor=False,
         object_store_memory=SMALLEST_OBJECT_STORE,
         temp_dir=str(own),
         plasma_directory=str(own),

@@ -7,8 +7,7 @@ from contextlib import ExitStack, closing
 from multiprocessing.connection import Client, wait
 from typing import Any
 
-from fleet.campaign.fanout import Batches, Ended, Task, in_threads
-from fleet.campaign.threads import TICK_SECONDS
+from fleet.campaign.threads import TICK_SECONDS, Batches, Ended, Task, in_threads
 from fleet.errors import HostError
 from fleet.transport.access import Access
 from fleet.transport.ray_node import talking_to_ray
@@ -32,8 +31,9 @@ def in_shards(tasks: Mapping[str, Task], access: Access, at_once: int, workers: 
             unfinished[connection] = set(share)
         while unfinished:
             batch = []
-            for ready in wait(list(unfinished), TICK_SECONDS):
-                news = ready.recv()  # type: ignore[union-attr]
+            readable: list[Any] = wait(list(unfinished), TICK_SECONDS)
+            for ready in readable:
+                news = ready.recv()
                 if isinstance(news, str):
                     batch += [(name, Ended(_worker_lost(news))) for name in sorted(unfinished.pop(ready))]
                 else:

@@ -3,11 +3,14 @@
 import hashlib
 from collections.abc import Callable
 
+from fleet.campaign.fanout import routes_of
 from fleet.campaign.options import Options
+from fleet.campaign.progress.journal import Journal
+from fleet.campaign.progress.saved import Part
 from fleet.errors import InputError
 from fleet.records import Host, Plan, RebootStep
-from fleet.text import to_json
-from fleet.transport.connect import route
+from fleet.text import listed, to_json
+from fleet.transport.connect import Route, route
 
 
 def to_be_restarted(plan: Plan) -> tuple[Host, ...]:
@@ -36,6 +39,32 @@ def get_consent(plan: Plan, yes: bool, confirm: Callable[[Plan], bool] | None) -
 
 def restart_terms(host: Host, options: Options) -> str:
     """A digest of which machine is restarted, and how. An SSH alias counts as where it leads."""
-    words = route(host, options.access()).words
-    terms = to_json([host.via, host.address or host.name, host.from_node, host.options, words, host.reboot])
+    return _digest(host, route(host, options.access()), options)
+
+
+def terms_of(plan: Plan, options: Options) -> dict[str, str]:
+    hosts = to_be_restarted(plan)
+    routes = routes_of(hosts, options)
+    return {host.name: _digest(host, routes[host.name], options) for host in hosts}
+
+
+def _digest(host: Host, way: Route, options: Options) -> str:
+    cluster = [host.from_node, options.ray_address] if host.via == "ray" or host.from_node else None
+    terms = to_json([host.via, host.address or host.name, cluster, host.options, way.words, host.reboot])
     return hashlib.sha256(terms.encode()).hexdigest()
+
+
+def check_consent_holds(part: Part, journal: Journal, yes: bool) -> None:
+    """On resume: a restart that is still to be sent must go where it was agreed to go."""
+    reboots = [index for index, step in part.steps.items() if isinstance(step, RebootStep)]
+    changed = [
+        name
+        for name, terms in terms_of(part.plan, part.options).items()
+        if part.consent.get(name, terms) != terms and (name, reboots[-1]) not in journal.intents
+    ]
+    if changed and not yes:
+        raise InputError(
+            "restart-not-confirmed",
+            f"The route to {listed(changed)} has changed since the restart was agreed to. Nothing was done.",
+            "If it still leads to the right machine, resume with --yes.",
+        )

@@ -5,6 +5,7 @@ import time
 from collections.abc import Iterator
 from contextlib import closing, suppress
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import TYPE_CHECKING
 
 from fleet.campaign.events import Notice
@@ -17,7 +18,7 @@ from fleet.campaign.restart.boots import (
     restartable_boot,
     sight,
 )
-from fleet.campaign.shell import Hook
+from fleet.campaign.shell import Finished, run_shell
 from fleet.errors import HostError, InputError
 from fleet.planning.hosts import parse_target
 from fleet.records import Host, ProbeStep, RebootStep, Row
@@ -51,7 +52,7 @@ class MachineRestart:
         self._index = index
         self._step = step
         self._hosts = hosts
-        self._local: Hook | None = None
+        self._local: list[Finished] = []
         self._command_fault = ""
         later = campaign.part.plan.job.steps[index + 1 :]
         self._needs_cuda = any(
@@ -66,7 +67,8 @@ class MachineRestart:
         seen = restartable_boot(host, access, self._campaign.options.allow_busy)
         if host.reboot.local:
             self._commit(seen, cancelled)
-            self._local = Hook(host.reboot.local, host, self._campaign.options.folder, self._step.timeout)
+            send = partial(self._hook, host.reboot.local, host, self._step.timeout)
+            threading.Thread(target=lambda: self._local.append(send()), daemon=True).start()
         else:
             answer: Row = {}
             with closing(open_channel(host, access)) as channel:
@@ -78,6 +80,13 @@ class MachineRestart:
             yield from self._command_ended(answer.get("status"), str(answer.get("output"))[:500])
         yield Notice(host.name, "restart sent; waiting for a new boot")
         yield from self.wait(self._step.timeout, access, cancelled)
+
+    def _hook(self, command: str, host: Host, timeout: float) -> Finished:
+        variables = {"FLEET_HOST": host.name, "FLEET_ADDRESS": host.address or host.name}
+        try:
+            return run_shell(command, variables, self._campaign.options.folder, timeout)
+        except OSError as error:
+            return Finished(127, errors=str(error))
 
     def _commit(self, seen: Sighting, cancelled: threading.Event) -> None:
         """On disk before anything is sent: a crash may lose a restart, but can never repeat one."""
@@ -113,10 +122,9 @@ class MachineRestart:
         seen: Sighting | None = None
         pause = FIRST_PAUSE_SECONDS
         while not cancelled.is_set():
-            if self._local and self._local.ended.is_set():
-                result = self._local.result
+            if self._local:
+                result = self._local.pop()
                 yield from self._command_ended(result.status, result.errors or result.output)
-                self._local = None
             patience = max(deadline - time.monotonic(), SHORTEST_LOOK_SECONDS)
             host, resolve_fault = self._resolved(host, patience, cancelled)
             error = None
@@ -141,12 +149,11 @@ class MachineRestart:
         """The host where its `resolve` hook now says it is. Failing that, where it was, and why."""
         if not (host.reboot and host.reboot.resolve):
             return host, ""
-        hook = Hook(host.reboot.resolve, host, self._campaign.options.folder, min(patience, ANSWER_SECONDS))
-        hook.ended.wait()
-        if hook.result.status:
-            return host, f" Its `resolve` command ended with status {hook.result.status}."
+        result = self._hook(host.reboot.resolve, host, min(patience, ANSWER_SECONDS))
+        if result.status:
+            return host, f" Its `resolve` command ended with status {result.status}."
         try:
-            target = parse_target(hook.result.output.rpartition("\n")[2].strip())
+            target = parse_target(result.output.rpartition("\n")[2].strip())
         except InputError:
             return host, " Its `resolve` command printed no [USER@]ADDRESS[:PORT] as its last line."
         moved = replace(

@@ -9,9 +9,10 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from fleet.campaign.events import Notice, StepProgress
-from fleet.campaign.fanout import Ended, FanOut, Task, in_threads
+from fleet.campaign.fanout import FanOut
 from fleet.campaign.restart.boots import host_busy, restartable_boot
 from fleet.campaign.restart.machine import MachineRestart, RestartResult
+from fleet.campaign.threads import Ended, Task, in_threads
 from fleet.errors import HostError
 from fleet.records import Host, RebootStep
 from fleet.store.units import WHOLE_HOST

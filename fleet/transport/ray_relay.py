@@ -1,4 +1,7 @@
-"""Runs commands on a node of the cluster, with the standard streams of a process on the controller."""
+"""Runs commands on a node of the cluster, with the standard streams of a process on the controller.
+
+Only the Ray process imports this.
+"""
 
 import os
 import socket
@@ -76,7 +79,7 @@ def _actor(node: str) -> Any:
 
 
 def relay(link: socket.socket) -> None:
-    """Serves one stand-in of transport/ray_node.py."""
+    """Serves one stand-in of ray_node.py."""
     with link, ExitStack() as stack, suppress(ConnectionError):
         streams = socket.recv_fds(link, 1, 3)[1]
         if len(streams) < 3:
