@@ -30,7 +30,7 @@ class Options:
     def __post_init__(self) -> None:
         if not 1 <= self.fanout <= MAX_FANOUT:
             hint = f"Give a number from 1 to {MAX_FANOUT}."
-            raise InputError("bad-option", f"The fan-out is {self.fanout}.", hint)
+            raise InputError("bad-option", f"The fan-out (--fanout) is {self.fanout}.", hint)
         if self.ssh_config:
             object.__setattr__(self, "ssh_config", str(Path(self.folder, Path(self.ssh_config).expanduser())))
 
