@@ -17,6 +17,9 @@ def is_bare(request: dict) -> bool:
 def load_probe(request: dict) -> Any:
     if request["source"] is None:
         return import_module(".probes." + request["probe"].replace("-", "_"), __package__)
+    if sys.flags.no_site:
+        # The agent starts sooner without the installed packages, which only a user's probe may want.
+        import_module("site").main()
     module = sys.modules["fleet_user_probe"] = types.ModuleType("fleet_user_probe")
     exec(compile(request["source"], request["probe"] + ".py", "exec", dont_inherit=True), vars(module))
     return module

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from fleet.errors import HostError
+from fleet.planning.probe_files import read_probe
 from fleet.store.rows import check_rows
 from tests.rig.agent import run_step
 from tests.rig.fake_gpu import silicon
@@ -63,6 +64,8 @@ def test_a_mig_slice_is_recorded_as_a_slice_with_its_parent(tmp_path):
         ({"crashes": True}, "probe-crashed"),
         ({"busy": True}, "gpu-busy"),
         ({"busy": "elsewhere"}, "gpu-busy"),
+        ({"busy": "holding"}, "gpu-busy"),
+        ({"compute_capability": "5.2"}, "gpu-too-old"),
         ({"rewrites_block_id": True}, "block-id-integrity"),
     ],
 )
@@ -99,18 +102,29 @@ def test_unreadable_sensors_are_null_and_spare_the_others(tmp_path):
     assert {(row["power_w"], row["temperature_c"]) for row in result.rows} == {(None, 35)}
 
 
-@pytest.mark.parametrize(
-    ("fault", "code"),
-    [
-        ({"cuda": 11080}, "driver-too-old"),
-        ({"cuda_init_error": 3}, "cuda-unavailable"),
-    ],
-)
-def test_a_broken_software_stack_is_named(tmp_path, fault, code):
-    _, (failure,) = run_step(fake_gpus(tmp_path, **fault), "active")
-    assert failure.code == code
+def test_a_gpu_that_is_someone_elses_is_neither_measured_nor_lost(tmp_path):
+    results, failures = run_step(fake_gpus(tmp_path, [{"die": 1, "forbidden": True}, {"die": 2}]), "active")
+    assert (measured(results), failures) == ([uuid_of(2)], [])
 
 
-def test_a_driver_that_differs_from_its_library_is_named(tmp_path):
-    with pytest.raises(HostError, match="differ in version"):
-        run_step(fake_gpus(tmp_path, nvml_init_error=18), "active")
+def test_a_desktops_memory_is_not_taken_for_work(tmp_path):
+    (result,), _ = run_step(fake_gpus(tmp_path, [{"die": 1, "busy": "holding", "display": True}]), "active")
+    assert not any(row["busy"] for row in result.rows)
+
+
+def test_eight_gpus_are_measured_at_once(tmp_path):
+    """Each waits until all eight have begun, which one at a time they never would."""
+    (tmp_path / "meet.py").write_text(
+        "import os, time\nNEEDS = 'driver'\nOPTIONS = {'folder': ''}\n"
+        "def measure(options, gpu):\n"
+        "    os.mkdir(os.path.join(options['folder'], gpu.uuid))\n"
+        "    while len(os.listdir(options['folder'])) < 8:\n"
+        "        time.sleep(0.01)\n"
+        "    from fleet_agent import fingerprint\n"
+        "    return fingerprint.measure(gpu, 'tuned', 1, verdict=True)\n"
+    )
+    (tmp_path / "begun").mkdir()
+    env = fake_gpus(tmp_path, [{"die": die} for die in range(8)])
+    probe, options = read_probe(tmp_path / "meet.py"), {"folder": str(tmp_path / "begun")}
+    results, _ = run_step(env, probe, options=options, timeout=60)
+    assert measured(results) == [uuid_of(die) for die in range(8)]

@@ -8,9 +8,10 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from fleet.agent import sums
 from fleet.agent.facts import config_hash
 from fleet.errors import InputError
-from fleet.transport.bundle import read_probe
+from fleet.planning.probe_files import read_probe
 from tests.rig.agent import HERE, run_step
 from tests.rig.gpus import fake_gpus
 
@@ -42,13 +43,14 @@ def test_the_published_protocol_has_the_published_shapes(tmp_path):
     assert launches == dict.fromkeys(range(4), 6000)
 
 
-def test_each_input_of_p1_is_summed_from_zero(tmp_path):
+def test_p1_sums_the_terms_that_numpy_draws_each_time_from_zero(tmp_path):
     (result,), _ = run_step(fake_gpus(tmp_path), "active")
     (bins,) = (np.array(row["bins"]) for row in result.rows if row["channel"] == "p1")
     for index, seed in enumerate((1234, 99, 7, 2024)):
         size, exponent, sign = np.random.RandomState(seed).random_sample((3, 65536))
-        exact = (np.where(sign > 0.5, size, -size) * 2 ** (40 * exponent - 20)).sum()
-        assert np.allclose(bins[bins >> 32 == index].astype("uint32").view("float32"), exact, atol=100)
+        drawn = np.where(sign > 0.5, size, -size) * 2 ** (40 * exponent - 20)
+        assert np.array_equal(sums.terms((seed,), 65536), drawn.astype("float32"))
+        assert np.allclose(bins[bins >> 32 == index].astype("uint32").view("float32"), drawn.sum(), atol=100)
 
 
 def test_allocations_move_between_replicates_unless_told_not_to(tmp_path):
@@ -125,13 +127,34 @@ def test_config_reads_each_field_as_inferencebench_spells_it(tmp_path):
     assert row["boot"] == "abc/777"
 
 
-def test_config_needs_only_a_bare_python_3_9():
+@pytest.mark.parametrize(
+    ("probe", "options"), [("config", {}), ("active", {}), ("stressed", {"load_seconds": 0.1})]
+)
+def test_a_probe_needs_only_a_bare_python_3_9_and_no_home(tmp_path, probe, options):
     candidates = [shutil.which("python3.9"), *Path.home().glob(".pyenv/versions/3.9*/bin/python")]
     working = [str(path) for path in candidates if path and not subprocess.run([path, "-V"]).returncode]
     if not working:
         pytest.skip("no Python 3.9 here")
-    (result,), _ = run_step({}, "config", host=replace(HERE, python=working[0]))
-    assert result.rows[0]["python"].startswith("3.9.")
+    subprocess.run([working[0], "-m", "venv", "--without-pip", tmp_path / "bare"], check=True)
+    env = fake_gpus(tmp_path) | {"PYTHONPATH": "", "HOME": "/dev/null"}
+    host = replace(HERE, python=str(tmp_path / "bare/bin/python"))
+    (result,), _ = run_step(env, probe, host=host, options=options)
+    assert result.rows[0]["driver"] == "580.0"
+
+
+def test_cupy_starts_where_its_cache_cannot_be_made(tmp_path):
+    (tmp_path / "mine.py").write_text("import cupy\ndef measure(options, gpu):\n    return [{}]\n")
+    env = fake_gpus(tmp_path) | {"CUPY_CACHE_DIR": "~/.cupy/kernel_cache", "HOME": "/dev/null"}
+    results, failures = run_step(env, read_probe(tmp_path / "mine.py"))
+    assert (len(results), failures) == (1, [])
+
+
+def test_a_users_probe_that_needs_nothing_still_finds_installed_packages(tmp_path):
+    (tmp_path / "mine.py").write_text(
+        "import yaml\nNEEDS = 'nothing'\ndef measure(_, gpu):\n    return [{}]\n"
+    )
+    results, failures = run_step({}, read_probe(tmp_path / "mine.py"))
+    assert (len(results), failures) == (1, [])
 
 
 def test_a_users_probe_runs_on_each_gpu_and_may_print(tmp_path):

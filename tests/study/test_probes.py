@@ -1,3 +1,4 @@
+from collections import Counter
 from importlib.util import find_spec
 
 import numpy as np
@@ -32,7 +33,10 @@ def test_forgery_runs_the_published_knobs_everywhere_and_divides_the_wide_sweep(
     knobs = ("blocks", "threads", "chain", "delay", "shared_bytes", "counter_offset")
 
     def settings(die):
-        rows = outcome("forgery", study_gpus(tmp_path, [{"die": die}]), launches=2, wide_launches=1)
+        rows = outcome(
+            "forgery", study_gpus(tmp_path, [{"die": die}]), launches=2, wide_launches=1, verdict_settings=0
+        )
+        rows = [row for row in rows if "channel" not in row]
         assert len({row["protocol"] for row in rows}) == len(rows) == 74
         assert {len(row["values"]) for row in rows} == {16}
         return [tuple(row[knob] for knob in knobs) for row in rows]
@@ -47,6 +51,14 @@ def test_forgery_runs_the_published_knobs_everywhere_and_divides_the_wide_sweep(
     ]
     assert first[:16] == second[:16]
     assert len(set(first[16:]) & set(second[16:])) < 5
+
+
+def test_forgery_takes_a_whole_fingerprint_under_each_setting_of_the_verdicts_channels(tmp_path):
+    rows = outcome("forgery", study_gpus(tmp_path), channels="verdict")
+    taken = Counter((row["sweep"], row["setting"]) for row in rows)
+    assert (len(taken), set(taken.values())) == (49, {4})
+    assert next(iter(taken)) == ("verdict-canonical", "canonical")
+    assert {"latency.counted16", "sag.threads256", "burst.length16384"} < {setting for _, setting in taken}
 
 
 @pytest.mark.parametrize(("probe", "option"), [("forgery", "launches"), ("block-id", "blocks")])
