@@ -1,5 +1,6 @@
 """Euclidean distances by matrix products, and the seeded samples that bound their cost."""
 
+from collections.abc import Iterator
 from itertools import pairwise
 from typing import Any
 
@@ -15,6 +16,7 @@ SEED = 0
 TIE = 1e-9
 # All pairs are taken among at most this many vectors.
 PAIR_LIMIT = 2000
+_STRIP = 192
 
 
 def members_of(labels: np.ndarray) -> dict[Any, np.ndarray]:
@@ -50,20 +52,52 @@ class Targets:
     """
 
     def __init__(self, vectors: np.ndarray) -> None:
-        self._vectors = vectors
         self._origin = vectors.mean(axis=0, dtype=np.float64)
         self._centred = vectors - self._origin
         self._lengths = np.einsum("ij,ij->i", self._centred, self._centred)
 
     def distances_from(self, vectors: np.ndarray) -> np.ndarray:
-        # NumPy halves the work when both sides of the product are one array.
-        centred = self._centred if vectors is self._vectors else vectors - self._origin
-        lengths = np.einsum("ij,ij->i", centred, centred)[:, None] + self._lengths
-        squared = centred @ self._centred.T
+        centred = vectors - self._origin
+        return self._distances(centred, np.einsum("ij,ij->i", centred, centred), slice(None))
+
+    def among_themselves(self) -> Iterator[tuple[int, np.ndarray]]:
+        """Each pair once, in strips: from some rows to all from the first of those on, and that one's number.
+
+        What lies on or below a strip's diagonal is infinite.
+        """
+        for start in range(0, len(self._lengths), _STRIP):
+            rows = slice(start, start + _STRIP)
+            strip = self._distances(self._centred[rows], self._lengths[rows], slice(start, None))
+            strip[:, : len(strip)][np.tri(len(strip), dtype=bool)] = np.inf
+            yield start, strip
+
+    def _distances(self, centred: np.ndarray, lengths: np.ndarray, to: slice) -> np.ndarray:
+        both = lengths[:, None] + self._lengths[to]
+        squared = centred @ self._centred[to].T
         squared *= -2
-        squared += lengths
-        squared[squared < ROUNDING * lengths] = 0
+        squared += both
+        both *= ROUNDING
+        squared[squared < both] = 0
         return np.sqrt(squared, out=squared)
+
+
+def pair_distances(vectors: np.ndarray) -> np.ndarray:
+    """One for each unordered pair, in the order of `pairs`."""
+    return np.concatenate([strip[strip < np.inf] for _, strip in Targets(vectors).among_themselves()])
+
+
+def gaps(vectors: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """From each vector to the nearest other; and all `pair_distances`, above PAIR_LIMIT those of a sample."""
+    nearest, found = np.full(len(vectors), np.inf), []
+    for start, strip in Targets(vectors).among_themselves():
+        rows = slice(start, start + len(strip))
+        nearest[rows] = np.minimum(nearest[rows], strip.min(axis=1))
+        nearest[start:] = np.minimum(nearest[start:], strip.min(axis=0))
+        if len(vectors) <= PAIR_LIMIT:
+            found.append(strip[strip < np.inf])
+    return nearest, np.concatenate(found) if found else pair_distances(
+        vectors[sample(len(vectors), PAIR_LIMIT)]
+    )
 
 
 def distances(left: np.ndarray, right: np.ndarray) -> np.ndarray:

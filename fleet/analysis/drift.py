@@ -7,8 +7,7 @@ import numpy as np
 import pandas as pd
 
 from fleet.analysis.batches import Batch, Key
-from fleet.analysis.distances import centroids
-from fleet.analysis.matching import match
+from fleet.analysis.distances import centroids, gaps
 from fleet.analysis.measurements import MOST_MISSING
 
 
@@ -119,10 +118,10 @@ class _Trail:
         )
 
     def _neighbour_distance(self) -> float | None:
-        firsts, names = self.firsts[:, np.isfinite(self.firsts).all(axis=0)], np.arange(len(self.firsts))
+        firsts = self.firsts[:, np.isfinite(self.firsts).all(axis=0)]
         if len(firsts) < 2 or not firsts.size:
             return None
-        return float(np.median(match(firsts, names, firsts, names).other) / np.sqrt(firsts.shape[1]))
+        return float(np.median(gaps(firsts)[0]) / np.sqrt(firsts.shape[1]))
 
 
 def _widened(vectors: np.ndarray, positions: np.ndarray, union: np.ndarray) -> np.ndarray:

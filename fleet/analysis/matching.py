@@ -8,6 +8,7 @@ from collections import Counter
 from dataclasses import dataclass
 
 import numpy as np
+from scipy.sparse import csc_array
 
 from fleet.analysis.distances import (
     PAIR_LIMIT,
@@ -15,8 +16,7 @@ from fleet.analysis.distances import (
     TIE,
     Targets,
     centroids,
-    distances,
-    pairs,
+    pair_distances,
     residuals,
     same_label,
     sample,
@@ -148,21 +148,15 @@ def match(enrolled: Matrix, enrolled_labels: np.ndarray, vectors: Matrix, labels
 def separation(vectors: Matrix, labels: np.ndarray, dies: Survey | None = None) -> Separation:
     """Any set of more than PAIR_LIMIT vectors whose pairs are averaged is sampled down to that."""
     dies = dies or survey(vectors, labels)
-    gaps = _pair_distances(dies.means, sample(len(dies.names), PAIR_LIMIT))
     chosen = sample(len(labels), PAIR_LIMIT)
-    between = _pair_distances(vectors, chosen)[~same_label(labels[chosen])]
+    between = pair_distances(vectors[chosen])[~same_label(labels[chosen])]
     return Separation(
-        centroid=ratio(gaps.mean(), dies.within),
+        centroid=ratio(dies.between.mean(), dies.within),
         pairwise=ratio(between.mean(), dies.within) if len(between) else None,
-        worst_case=ratio(gaps.min(), dies.widest),
-        share_well_apart=float((gaps > 2 * dies.within).mean()),
+        worst_case=ratio(dies.nearest_other.min(), dies.widest),
+        share_well_apart=float((dies.between > 2 * dies.within).mean()),
         sampled=len(chosen) < len(labels),
     )
-
-
-def _pair_distances(vectors: Matrix, rows: np.ndarray) -> np.ndarray:
-    chosen = vectors[rows]
-    return pairs(distances(chosen, chosen))
 
 
 def permutation_test(vectors: Matrix, labels: np.ndarray) -> PermutationTest:
@@ -170,11 +164,11 @@ def permutation_test(vectors: Matrix, labels: np.ndarray) -> PermutationTest:
     chosen = sample_by_die(labels, PERMUTATION_LIMIT)
     codes = np.unique(labels[chosen], return_inverse=True)[1]
     centred = residuals(vectors[chosen])
-    gram = centred @ centred.T
+    gram = -2 * (centred @ centred.T)
     random = np.random.default_rng(SEED)
     labellings = np.array([codes, *(random.permutation(codes) for _ in range(PERMUTATIONS))])
-    # Batches of a megabyte stay in the processor's cache.
-    batch = max(1, 2**17 // (len(codes) * (codes.max() + 1)))
+    # Batches of two megabytes stay in the processor's cache.
+    batch = max(1, 2**18 // (len(codes) * (codes.max() + 1)))
     hits = np.concatenate(
         [_hits(gram, labellings[at : at + batch]) for at in range(0, len(labellings), batch)]
     )
@@ -182,15 +176,17 @@ def permutation_test(vectors: Matrix, labels: np.ndarray) -> PermutationTest:
 
 
 def _hits(gram: np.ndarray, labellings: np.ndarray) -> np.ndarray:
-    """Leave-one-out hits under each labelling, from inner products alone."""
-    counts, lengths = np.bincount(labellings[0]), gram.diagonal()
-    size = counts[labellings]
-    home = np.arange(len(labellings))[:, None], labellings, np.arange(len(gram))
-    weights = np.zeros((len(labellings), len(counts), len(gram)))
-    weights[home] = 1 / size
+    """Leave-one-out hits under each labelling, from inner products alone. `gram` has them times -2."""
+    counts, lengths = np.bincount(labellings[0]), gram.diagonal() / -2
+    size, each = counts[labellings], np.arange(len(labellings))[:, None]
+    home = each, labellings, np.arange(len(gram))
+    # A row for each labelling and die, which averages that die's measurements.
+    rows = (each * len(counts) + labellings).T.ravel()
+    starts = np.arange(len(gram) + 1) * len(labellings)
+    weights = csc_array((1 / size.T.ravel(), rows, starts), (len(labellings) * len(counts), len(gram)))
     # By labelling, die and measurement: the squared distance to the centroid, less `lengths`.
-    apart = (weights.reshape(-1, len(gram)) @ (-2 * gram)).reshape(weights.shape)
-    apart -= np.einsum("lkn,lkn->lk", weights, apart)[:, :, None] / 2
+    apart = (weights.tocsr() @ gram).reshape(len(labellings), len(counts), len(gram))
+    apart -= np.bincount(rows, (apart[home] / size).T.ravel()).reshape(len(labellings), -1, 1) / 2
     own = np.where(
         size > 1, (apart[home] + lengths) * (size / np.maximum(size - 1, 1)) ** 2 - lengths, np.inf
     )

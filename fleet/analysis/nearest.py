@@ -16,11 +16,12 @@ def nearest_of_the_others(vectors: Matrix, dies: Survey) -> np.ndarray:
     """The die whose centroid is nearest, once the measurement itself is taken out of its own die's."""
     # Taking one of n measurements out of their mean moves the mean away from it by n / (n - 1).
     stretch = np.where(dies.counts > 1, dies.counts / np.maximum(dies.counts - 1, 1), np.nan)
-    targets = Targets(dies.means)
     # By the triangle inequality, a measurement well inside the gap around its die is nearest to that.
-    at_home = dies.reach * (1 + stretch[dies.codes]) * 1.001 < _gaps(dies.means, targets)[dies.codes]
+    at_home = dies.reach * (1 + stretch[dies.codes]) * 1.001 < dies.nearest_other[dies.codes]
     nearest, open_rows = dies.codes.copy(), np.flatnonzero(~at_home)
-    screen = _Screen(dies.means, stretch)
+    if not len(open_rows):
+        return nearest
+    screen, targets = _Screen(dies.means, stretch), Targets(dies.means)
     for fetch in spans(len(open_rows), vectors.shape[1]):
         rows = open_rows[fetch]
         fetched, codes = vectors[rows], dies.codes[rows]
@@ -37,16 +38,6 @@ def nearest_of_the_others(vectors: Matrix, dies: Survey) -> np.ndarray:
 
 def first_of_the_least(apart: np.ndarray) -> np.ndarray:
     return (apart <= apart.min(axis=1, keepdims=True) * (1 + TIE)).argmax(axis=1)
-
-
-def _gaps(means: np.ndarray, targets: Targets) -> np.ndarray:
-    """From each centroid to the nearest other."""
-    gaps = np.empty(len(means))
-    for block in spans(len(means), len(means), 4 * DISTANCES_AT_ONCE):
-        apart = targets.distances_from(means if block.stop >= len(means) and not block.start else means[block])
-        apart[np.arange(len(apart)), np.arange(len(means))[block]] = np.inf
-        gaps[block] = apart.min(axis=1)
-    return gaps
 
 
 class _Screen:

@@ -1,9 +1,13 @@
 """How well the dies of one model are told apart by one channel, with all their measurements pooled."""
 
+import os
 from collections.abc import Sequence
+from concurrent.futures import Executor, Future, ThreadPoolExecutor
+from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
 
 import numpy as np
+from threadpoolctl import threadpool_limits
 
 from fleet.analysis.distances import PAIR_LIMIT
 from fleet.analysis.matching import (
@@ -21,6 +25,8 @@ from fleet.analysis.survey import survey
 
 # A channel that tells nobody apart confuses nearly every pair of dies.
 MOST_CONFUSIONS = 10_000
+# Each holds a few hundred megabytes.
+MOST_THREADS = 3
 
 
 @dataclass(frozen=True)
@@ -66,6 +72,22 @@ class Pooled:
 
 
 def pool(group: Measurements) -> Pooled:
+    return pool_each([group])[0]
+
+
+def pool_each(groups: Sequence[Measurements]) -> list[Pooled]:
+    """The work is many small products, which threads of our own share out far better than BLAS does."""
+    workers = ThreadPoolExecutor(min(os.cpu_count() or 1, MOST_THREADS))
+    with threadpool_limits(1, "blas"), ExitStack() as stack:
+        stack.callback(workers.shutdown, cancel_futures=True)
+        started = {
+            at: (workers.submit(_overall, group), _start_driver_checks(workers, group))
+            for at, group in sorted(enumerate(groups), key=lambda item: -item[1].vectors.size)
+        }
+        return [_with_drivers(*started[at]) for at in range(len(groups))]
+
+
+def _overall(group: Measurements) -> Pooled:
     labels = group.labels
     seconds = group.about["gpu_seconds"].mean()
     described = Pooled(
@@ -103,7 +125,7 @@ def pool(group: Measurements) -> Pooled:
         notes.append(f"The separation uses a seeded sample of {PAIR_LIMIT:,} dies, or measurements of a die.")
     if apart.centroid is None:
         reason = "Each die's repeats are identical, so there is no spread to measure the separation by."
-    result = replace(
+    return replace(
         described,
         correct=matches.correct,
         total=matches.total,
@@ -117,11 +139,31 @@ def pool(group: Measurements) -> Pooled:
         confusions=confusions[:MOST_CONFUSIONS],
         sampled=sampled,
         reason=reason,
+        notes=notes,
     )
-    checks = [_within_driver(group, driver, result) for driver in result.drivers]
+
+
+def _start_driver_checks(workers: Executor, group: Measurements) -> list[Future[DriverCheck]] | None:
+    """None if all ran on one driver, so that the overall result is that driver's too."""
+    drivers = group.about["driver"]
+    if drivers.nunique(dropna=False) == 1 and drivers.notna().all():
+        return None
+    return [workers.submit(_within_driver, group, driver) for driver in sorted(drivers.dropna().unique())]
+
+
+def _with_drivers(overall: Future[Pooled], started: list[Future[DriverCheck]] | None) -> Pooled:
+    whole = overall.result()
+    if whole.total is None:
+        return whole
+    if started is None:
+        figures = whole.correct, whole.total, whole.separation, whole.pairwise_separation
+        return replace(
+            whole, same_driver=[DriverCheck(whole.drivers[0], whole.chips, *figures, whole.reason)]
+        )
+    checks, notes = [check.result() for check in started], list(whole.notes)
     if all(check.total is None for check in checks):
         notes.append("No two dies could be compared on one driver, so the driver may be what differs.")
-    return replace(result, same_driver=checks, notes=notes)
+    return replace(whole, same_driver=checks, notes=notes)
 
 
 def told_apart(results: Sequence[Pooled]) -> bool:
@@ -136,11 +178,8 @@ def _tested(group: Measurements) -> tuple[Guesses, Separation]:
     return leave_one_out(group.vectors, labels, dies), separation(group.vectors, labels, dies)
 
 
-def _within_driver(group: Measurements, driver: str, whole: Pooled) -> DriverCheck:
+def _within_driver(group: Measurements, driver: str) -> DriverCheck:
     part = group.where(group.about["driver"].isin([driver]))
-    if part is group:
-        figures = whole.correct, whole.total, whole.separation, whole.pairwise_separation
-        return DriverCheck(driver, whole.chips, *figures, whole.reason)
     chips = len(set(part.labels))
     if reason := why_not_matchable(part.vectors, part.labels):
         return DriverCheck(driver, chips, reason=reason)

@@ -5,12 +5,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fleet.analysis.distances import PAIR_LIMIT, ROUNDING, members_of, sample
+from fleet.analysis.distances import PAIR_LIMIT, ROUNDING, gaps, members_of, sample
 from fleet.analysis.vectors import MOST_VALUES, Matrix
 
 # Around a die's own centre, float32 products are right to six digits, in half the time.
 _MANY_VALUES = 1 << 22
 _ROUNDING_32 = 1e-6
+_SAFE_32 = 1e36
 
 
 @dataclass(frozen=True)
@@ -19,6 +20,7 @@ class Survey:
 
     `reach` is, for each measurement, its distance to its die's mean, or a shade more.
     `within` is the mean distance between two measurements of one die, and `widest` the largest.
+    `nearest_other` and `between` are the `gaps` among the means.
     """
 
     names: np.ndarray
@@ -28,6 +30,8 @@ class Survey:
     reach: np.ndarray
     within: float
     widest: float
+    nearest_other: np.ndarray
+    between: np.ndarray
 
 
 def survey(vectors: Matrix, labels: np.ndarray) -> Survey:
@@ -38,17 +42,22 @@ def survey(vectors: Matrix, labels: np.ndarray) -> Survey:
     total = widest = 0.0
     for die, (rows, own) in enumerate(_each_die(vectors, list(members.values()))):
         codes[rows], means[die] = die, own.mean(axis=0, dtype=np.float64)
-        centre = means[die]
-        if vectors.size > _MANY_VALUES and np.abs(centre).max() + max(own.max(), -own.min()) < 1e15:
-            centre = centre.astype(np.float32)
-        residuals = own - centre
-        reach[rows] = np.sqrt(np.einsum("ij,ij->i", residuals, residuals)) + np.linalg.norm(centre - means[die])
+        with np.errstate(over="ignore", invalid="ignore"):
+            for kind in (np.float32, np.float64) if vectors.size > _MANY_VALUES else (np.float64,):
+                centre = means[die].astype(kind)
+                residuals = own - centre
+                lengths = np.einsum("ij,ij->i", residuals, residuals)
+                if lengths.max() < _SAFE_32:
+                    break
+        reach[rows] = np.sqrt(lengths) + np.linalg.norm(centre - means[die])
         if len(rows) > 1:
             chosen = residuals if len(rows) <= PAIR_LIMIT else residuals[sample(len(rows), PAIR_LIMIT)]
             mean, largest = _mean_and_largest_distance(chosen)
             total, widest = total + mean * len(rows) * (len(rows) - 1), max(widest, largest)
     within = total / max((counts * (counts - 1)).sum(), 1)
-    return Survey(np.array(list(members), dtype=object), codes, counts, means, reach, within, widest)
+    return Survey(
+        np.array(list(members), dtype=object), codes, counts, means, reach, within, widest, *gaps(means)
+    )
 
 
 def _each_die(vectors: Matrix, members: list[np.ndarray]) -> Iterator[tuple[np.ndarray, np.ndarray]]:

@@ -9,7 +9,7 @@ import pandas as pd
 import pyarrow as pa
 
 from fleet.analysis.measurements import COMPARABLE, Measurements, gather_measurements
-from fleet.analysis.pooled import Pooled, pool
+from fleet.analysis.pooled import Pooled, pool_each
 from fleet.errors import InputError
 from fleet.reports.origins import Origin, origins
 from fleet.store.arrays import to_frame
@@ -117,7 +117,7 @@ class Source:
     def pooled(self) -> list[Pooled]:
         """Kept, because several reports show it. A group with no usable measurement stays, to say why."""
         groups = (group.under(*self.conditions) for group in self.measurements)
-        return [pool(group) for group in groups if len(group) or group.left_out]
+        return pool_each([group for group in groups if len(group) or group.left_out])
 
     @cached_property
     def _hosts_of_the_models(self) -> list[str]:
