@@ -2,9 +2,8 @@
 
 import os
 from collections.abc import Sequence
-from concurrent.futures import Executor, Future, ThreadPoolExecutor
-from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
+from multiprocessing.pool import AsyncResult, ThreadPool
 
 import numpy as np
 from threadpoolctl import threadpool_limits
@@ -77,11 +76,10 @@ def pool(group: Measurements) -> Pooled:
 
 def pool_each(groups: Sequence[Measurements]) -> list[Pooled]:
     """The work is many small products, which threads of our own share out far better than BLAS does."""
-    workers = ThreadPoolExecutor(min(os.cpu_count() or 1, MOST_THREADS))
-    with threadpool_limits(1, "blas"), ExitStack() as stack:
-        stack.callback(workers.shutdown, cancel_futures=True)
+    # Unlike an executor, this pool does not make Ctrl-C wait for the work in hand.
+    with threadpool_limits(1, "blas"), ThreadPool(min(os.cpu_count() or 1, MOST_THREADS)) as workers:
         started = {
-            at: (workers.submit(_overall, group), _start_driver_checks(workers, group))
+            at: (workers.apply_async(_overall, [group]), _start_driver_checks(workers, group))
             for at, group in sorted(enumerate(groups), key=lambda item: -item[1].vectors.size)
         }
         return [_with_drivers(*started[at]) for at in range(len(groups))]
@@ -143,16 +141,18 @@ def _overall(group: Measurements) -> Pooled:
     )
 
 
-def _start_driver_checks(workers: Executor, group: Measurements) -> list[Future[DriverCheck]] | None:
+def _start_driver_checks(workers: ThreadPool, group: Measurements) -> list[AsyncResult[DriverCheck]] | None:
     """None if all ran on one driver, so that the overall result is that driver's too."""
     drivers = group.about["driver"]
     if drivers.nunique(dropna=False) == 1 and drivers.notna().all():
         return None
-    return [workers.submit(_within_driver, group, driver) for driver in sorted(drivers.dropna().unique())]
+    return [
+        workers.apply_async(_within_driver, [group, driver]) for driver in sorted(drivers.dropna().unique())
+    ]
 
 
-def _with_drivers(overall: Future[Pooled], started: list[Future[DriverCheck]] | None) -> Pooled:
-    whole = overall.result()
+def _with_drivers(overall: AsyncResult[Pooled], started: list[AsyncResult[DriverCheck]] | None) -> Pooled:
+    whole = overall.get()
     if whole.total is None:
         return whole
     if started is None:
@@ -160,7 +160,7 @@ def _with_drivers(overall: Future[Pooled], started: list[Future[DriverCheck]] | 
         return replace(
             whole, same_driver=[DriverCheck(whole.drivers[0], whole.chips, *figures, whole.reason)]
         )
-    checks, notes = [check.result() for check in started], list(whole.notes)
+    checks, notes = [check.get() for check in started], list(whole.notes)
     if all(check.total is None for check in checks):
         notes.append("No two dies could be compared on one driver, so the driver may be what differs.")
     return replace(whole, same_driver=checks, notes=notes)

@@ -61,7 +61,7 @@ def survey(vectors: Matrix, labels: np.ndarray) -> Survey:
 
 
 def _each_die(vectors: Matrix, members: list[np.ndarray]) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-    """Each die's row numbers and vectors. Many dies are fetched at once, since every fetch visits every run."""
+    """Each die's row numbers and vectors. Many are fetched at once, since a fetch visits every run."""
     ends = np.cumsum([len(rows) for rows in members])
     fetch = ends * vectors.shape[1] // MOST_VALUES
     for dies in np.split(np.arange(len(members)), np.flatnonzero(np.diff(fetch)) + 1):
