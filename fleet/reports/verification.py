@@ -108,6 +108,8 @@ def _entry(
         "intervals": {name: [rate.low, rate.high] for name, rate in rates.items() if rate},
         "worst_own_score": scored and -scored.scores.genuine.min(),
         "best_other_score": scored and -scored.scores.impostor.max(),
+        "revisits_same": scored and scored.revisits_same,
+        "swaps_different": scored and scored.swaps_different,
         "margin": scored and scored.margin,
         "threshold": frozen and frozen.same,
         "different_above": frozen and frozen.different,

@@ -105,6 +105,10 @@ def tuned_rows(die, shows, unit, protocol, **columns):
     ]
 
 
+def forged(shows, setting, **columns):
+    return tuned_rows(1, shows, 5, f"forgery-tuned-2-{setting}", setting=setting, **columns)
+
+
 @pytest.mark.parametrize(
     ("shows", "passed", "topic"), [(9, 0, "verdict not forged"), (2, 1, "verdict forged")]
 )
@@ -113,10 +117,10 @@ def test_settings_that_pass_a_verdict_as_another_die_are_counted(tmp_path, shows
         each for die in (1, 2, 3) for unit in range(3) for each in tuned_rows(die, die, unit, "tuned-2")
     ]
     swept = [
-        *tuned_rows(1, 1, 5, "forgery-tuned-2", sweep="verdict-canonical"),
-        *tuned_rows(1, 1, 5, "forgery-tuned-2-sag.before0", sweep="verdict"),
-        *tuned_rows(1, shows, 5, "forgery-tuned-2-burst.threads64", sweep="verdict"),
-        *tuned_rows(1, 3, 5, "forgery-tuned-2-burst.threads128", sweep="verdict", disturbed=True),
+        *forged(1, "canonical"),
+        *forged(1, "sag.before0"),
+        *forged(shows, "burst.threads64"),
+        *forged(3, "burst.threads128", disturbed=True),
     ]
     report, topics = reported(tmp_path, "forgery", honest, forgery=swept)
     (result,) = report["verdicts"]
@@ -126,6 +130,13 @@ def test_settings_that_pass_a_verdict_as_another_die_are_counted(tmp_path, shows
     assert (
         (best["setting"], best["victim"], best["verdict"]) == ("burst.threads64", uuid(2), "same")
     ) == passed
+
+
+def test_the_recorded_sweeps_have_an_unchanged_setting_that_is_not_counted_as_a_forgery():
+    (result, *_) = fleet.report("forgery", dataset=ROOT / "datasets/h200").to_dict()["verdicts"]
+    unchanged = [each for each in result["attempts"] if each["setting"] == "canonical"]
+    assert len(unchanged) >= result["chips"] > 0
+    assert result["tried"] == len(result["attempts"]) - len(unchanged)
 
 
 def test_forgery_absent(tmp_path):

@@ -13,7 +13,7 @@ from fleet.analysis.verdicts.neighbours import alike, nearest
 from fleet.analysis.verdicts.templates import Template, preferred, templates
 from fleet.analysis.verdicts.trials import enrolment_of
 
-UNCHANGED = "unchanged"
+UNCHANGED = "canonical"
 
 
 @dataclass(frozen=True)
@@ -52,12 +52,11 @@ def score_verdict_forgeries(
 ) -> list[VerdictForgery]:
     """Every setting is shown as an honest fingerprint, to the enrolment of each other die of its model."""
     shown: dict[str, dict[str, list[tuple[str, Template]]]] = defaultdict(lambda: defaultdict(list))
-    for name, part in rows.groupby("protocol", observed=True):
-        for protocol in (each for each in TUNED if str(name).startswith(f"forgery-{each}")):
-            setting = str(name).removeprefix(f"forgery-{protocol}").lstrip("-") or UNCHANGED
-            for template in templates(part.assign(protocol=protocol)):
-                if not template.impairment:
-                    shown[template.kind.model][template.gpu_uuid].append((setting, template))
+    for (name, setting), part in rows.groupby(["protocol", "setting"], observed=True):
+        protocol = str(name).removeprefix("forgery-").removesuffix(f"-{setting}")
+        for template in templates(part.assign(protocol=protocol)):
+            if not template.impairment:
+                shown[template.kind.model][template.gpu_uuid].append((str(setting), template))
     enrolled: dict[str, dict[str, Template]] = defaultdict(dict)
     for template in preferred(each for each in fingerprints if each.kind.protocol in TUNED):
         if not template.impairment and len(enrolment := enrolment_of(template)):

@@ -23,6 +23,9 @@ class Performance:
     scores: Scores
     eer: Rate
     evidence: Evidence | None
+    # The shares of own dies that were called the same, and of other dies that were called different.
+    revisits_same: float | None
+    swaps_different: float | None
 
     @property
     def margin(self) -> float | None:
@@ -46,6 +49,8 @@ def performance(trials: Trials) -> Performance:
         scores,
         _rate(scores.eer, _resampled_eer(trials, draws) if scores.eer else np.zeros(1), dies),
         _evidence(trials, draws),
+        None if trials.same is None else float(trials.same[genuine].mean()),
+        None if trials.different is None else float(trials.different[~genuine].mean()),
     )
 
 

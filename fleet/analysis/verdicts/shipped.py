@@ -1,4 +1,4 @@
-"""The shipped calibrations. scripts/ship_calibrations.py writes this file from datasets/."""
+"""The shipped calibrations. `python -m scripts.results` writes this file from datasets/."""
 
 from fleet.analysis.verdicts.calibration import Calibration, Evidence, Rate, Thresholds
 

@@ -12,16 +12,17 @@ from fleet.analysis.verdicts import shipped
 from fleet.analysis.verdicts.calibration import calibration_for
 from fleet.analysis.verdicts.templates import templates
 from fleet.analysis.verdicts.verification import calibrate, cohorts, matchers_of, why_not_calibrate
+from scripts.results import DATASETS
 
-HEADER = '''"""The shipped calibrations. scripts/ship_calibrations.py writes this file from datasets/."""
+HEADER = '''"""The shipped calibrations. `python -m scripts.results` writes this file from datasets/."""
 
 from fleet.analysis.verdicts.calibration import Calibration, Evidence, Rate, Thresholds
 
 '''
 
 calibrations = []
-for folder in ("h200", "h100"):
-    rows = fleet.open_dataset(Path(__file__).parents[1] / "datasets" / folder).arrow("fingerprints")
+for folder in DATASETS:
+    rows = fleet.open_dataset(folder).arrow("fingerprints")
     for kind, cohort in cohorts(templates(rows)):
         if not why_not_calibrate(cohort):
             matcher = matchers_of(cohort)[0]

@@ -1,0 +1,6 @@
+import subprocess
+import sys
+
+# Each in its own process, since the first rewrites a module that the others import.
+for step in ("calibrations", "tables", "picture"):
+    subprocess.run([sys.executable, "-m", f"scripts.results.{step}"], check=True)
