@@ -23,8 +23,12 @@ def read_bytes(path: Path, limit: int = MAX_FILE_BYTES) -> bytes:
         else:
             with path.open("rb") as file:
                 data = file.read(limit + 1)
+    except IsADirectoryError:
+        raise InputError("unreadable-file", f"{path} is a folder.", "Name a file in it.") from None
     except OSError as error:
         raise InputError("unreadable-file", f"Cannot read {named(path)}: {error.strerror}.") from None
+    except ValueError:
+        raise InputError("unreadable-file", f"{str(path)!r} cannot be the name of a file.") from None
     if len(data) > limit:
         raise InputError("too-large", f"{named(path)} is larger than {limit >> 20} MiB.")
     return data

@@ -203,6 +203,11 @@ def test_another_encoding_is_named(refusal, encoding):
     assert "not UTF-8" in refusal("hosts: [café]".encode(encoding)).message
 
 
+def test_a_name_that_no_file_can_have():
+    with pytest.raises(InputError, match="name of a file"):
+        select_hosts([], "a\0b", None)
+
+
 def test_a_missing_file_or_a_folder_is_named(tmp_path):
     for path in (tmp_path / "missing.yaml", tmp_path):
         with pytest.raises(InputError, match=path.name):
