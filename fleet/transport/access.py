@@ -17,7 +17,6 @@ class Access:
     ray_socket: Path | None = None
     # Private to one run, whose processes share logins and unlocked keys through it.
     folder: Path | None = None
-    confirmed: frozenset[tuple[str, str]] = frozenset()
     variables: tuple[tuple[str, str], ...] = field(
         default_factory=lambda: tuple(os.environ.items()), repr=False, hash=False
     )

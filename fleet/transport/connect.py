@@ -9,7 +9,7 @@ from fleet.records import Host
 from fleet.transport.access import Access
 from fleet.transport.channel import Channel
 from fleet.transport.command import CommandChannel
-from fleet.transport.presets import allots_gpus, command_for
+from fleet.transport.presets import allots_gpus, command_for, target
 
 __all__ = [
     "BROKEN",
@@ -22,6 +22,7 @@ __all__ = [
     "prepared",
     "reopen",
     "route",
+    "target",
 ]
 
 # Faults that deserve another try, and all those after which nothing more can be asked of the agent.
@@ -46,40 +47,51 @@ def route(host: Host, access: Access) -> Route:
     if host.via == "local" or host.via == "ray":
         return Route(host.via, (host.address,) if host.address else ())
     if host.via != "ssh":
-        return Route("command", tuple(command_for(host, access.environment())))
-    from fleet.transport.ssh.settings import settings_for
+        return Route("command", tuple(command_for(host, _variables_there(host, access))))
+    from fleet.transport.ssh.settings import no_client, settings_for
 
-    hops = settings_for(host, access).hops()
-    return Route("paramiko", tuple(f"{hop.user}@{hop.hostname}:{hop.port}" for hop in hops))
+    settings = settings_for(host, access)
+    if host.from_node:
+        return Route("ssh", tuple(settings.destination.words(None)), "from")
+    why = settings.needs_client()
+    if why and not settings.has_client:
+        raise no_client(why)
+    return Route("ssh" if why else "paramiko", tuple(settings.whereabouts()), why)
 
 
-def open_channel(host: Host, access: Access, trust_key: bool = False) -> Channel:
-    """Start a shell on the host. `trust_key` accepts and records a changed or unknown host key."""
-    if host.via == "ray" or (host.from_node and host.via != "ssh"):
-        from fleet.transport.ray_node import relay_command
+def open_channel(host: Host, access: Access) -> Channel:
+    """Start a shell on the host."""
+    if host.via != "ssh":
+        words = [*_relay(host, access), *command_for(host, _variables_there(host, access))]
+        return CommandChannel(words, access.environment(), access.cwd)
+    from fleet.transport.ssh import dial, interview, settings
 
-        return CommandChannel([*relay_command(host, access), *command_for(host, {})], access.environment())
-    if host.via == "ssh":
-        from fleet.transport.ssh.channel import SshChannel
-
-        return SshChannel(host, access, trust_key)
-    environment = access.environment()
-    return CommandChannel(command_for(host, environment), environment, access.cwd)
+    if host.from_node:
+        return dial.dial_from(_relay(host, access), settings.settings_for(host, access))
+    login = interview.early_login(host, access)
+    return login.result() if login else dial.dial(settings.settings_for(host, access))
 
 
 def reopen(host: Host, access: Access, old_key: str | None) -> Channel:
     """Connect after a restart. The old key is welcome at a new address; a new key needs the host's opt-in."""
-    if host.via != "ssh":
+    if host.via != "ssh" or host.from_node:
         return open_channel(host, access)
-    from fleet.transport.ssh.trust import Trust, UnknownKey, fingerprint
+    from fleet.transport.ssh import dial, settings
 
-    try:
-        return open_channel(host, access, trust_key=bool(host.reboot and host.reboot.accept_new_key))
-    except UnknownKey as error:
-        if fingerprint(error.offered.key) != old_key:
-            raise
-        Trust(error.offered.settings, access).record(error.offered.key)
-    return open_channel(host, access)
+    any_key = bool(host.reboot and host.reboot.accept_new_key)
+    return dial.dial(settings.settings_for(host, access), any_key, old_key)
+
+
+def _relay(host: Host, access: Access) -> list[str]:
+    if host.via != "ray" and not host.from_node:
+        return []
+    from fleet.transport.ray_node import relay_command
+
+    return relay_command(host, access)
+
+
+def _variables_there(host: Host, access: Access) -> dict[str, str]:
+    return {} if host.from_node else access.environment()
 
 
 @contextmanager
@@ -89,7 +101,7 @@ def prepared(hosts: Sequence[Host], access: Access, confirm_keys: ConfirmKeys | 
     if not over_ssh:
         yield access
         return
-    from fleet.transport.ssh.prepare import prepared_for_ssh
+    from fleet.transport.ssh.interview import prepared_for_ssh
 
     with prepared_for_ssh(over_ssh, access, confirm_keys) as ready:
         yield ready

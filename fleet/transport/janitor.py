@@ -7,18 +7,22 @@ import tempfile
 SCRIPT = """
 while read -r group; do groups="$groups -$group"; done
 [ -z "$groups" ] || kill -s KILL -- $groups
+eval "$1"
 rm -rf -- "$0" || { sleep 1; rm -rf -- "$0"; }
 """
 
 
 class Janitor:
-    """A shell that outlives the controller just long enough to end its wards and delete `folder`."""
+    """A shell that outlives the controller just long enough to end its wards and delete `folder`.
 
-    def __init__(self, prefix: str, parent: str | None = None) -> None:
+    `farewell` is a shell command to run before that, with the folder as $0.
+    """
+
+    def __init__(self, prefix: str, parent: str | None = None, farewell: str = "") -> None:
         self.folder = tempfile.mkdtemp(prefix=prefix, dir=parent)
         self._wards: list[subprocess.Popen] = []
         self._shell = subprocess.Popen(
-            ["/bin/sh", "-c", SCRIPT, self.folder],
+            ["/bin/sh", "-c", SCRIPT, self.folder, farewell],
             stdin=subprocess.PIPE,
             stdout=subprocess.DEVNULL,
             stderr=subprocess.DEVNULL,

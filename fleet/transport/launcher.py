@@ -31,9 +31,9 @@ sys.exit(42 if sys.argv[1] and not getattr(find_spec(sys.argv[1]), "origin", Non
 
 # Only what dash, bash and busybox have built in, since PATH may be broken. Where no module is wanted, a
 # python3 that is the same file as a python3.N beside it has a known version, so the agent is the only
-# process started.
+# process started, and it skips `site`, which takes a tenth of a second in some environments.
 _FUNCTIONS = r"""
-start() { exec "$1" -c "$program"; }
+start() { [ -n "$wants" ] && exec "$1" -c "$program"; exec "$1" -Sc "$program"; }
 try() {
   [ -f "$1" ] && [ -x "$1" ] || return 1
   case $seen in *"|$1|"*) return 0;; esac
@@ -92,7 +92,11 @@ def launch_script(host: Host, program: str, wants: str | None, marker: str) -> b
         places = "the host's `python` setting"
     else:
         search = [
-            *([f"try {shlex.quote(sys.executable)}"] if host.via == "local" else []),
+            *(
+                [f"{'try' if wants else 'start'} {shlex.quote(sys.executable)}"]
+                if host.via == "local"
+                else []
+            ),
             private,
             'try_path "$PATH"',
             'try_path "$(login_path)"',

@@ -1,10 +1,13 @@
 """The command that starts a shell on a host, for each `via` but SSH."""
 
 import re
+import subprocess
 from collections.abc import Callable, Mapping
+from functools import lru_cache
 
 from fleet.errors import HostError
 from fleet.records import Host
+from fleet.transport.access import Access
 from fleet.transport.channel import SHELL
 
 # No program takes such a word for an option, and no shell for more than a word.
@@ -39,7 +42,9 @@ def _command(host: Host, _: Mapping[str, str]) -> list[str]:
     def filled(field: re.Match[str]) -> str:
         if values[field[1]] is None:
             raise HostError(
-                "bad-address", f"The `command` uses {field[0]}, which the host does not set.", "Set it."
+                "bad-address",
+                f"The `command` uses {field[0]}, which the host does not set.",
+                f"Give the host a `{field[1]}`, or remove {field[0]}.",
             )
         return plain(str(values[field[1]]))
 
@@ -84,6 +89,35 @@ PRESETS: dict[str, Callable[[Host, Mapping[str, str]], list[str]]] = {
 
 def command_for(host: Host, environment: Mapping[str, str]) -> list[str]:
     return [*PRESETS[host.via](host, environment), *SHELL]
+
+
+def target(host: Host, access: Access) -> str:
+    """The cluster or engine to which a preset leads at present. Its own settings can change that."""
+    if host.from_node:
+        return ""
+    if host.via == "kubectl":
+        fields = "jsonpath={..cluster.server} {..context.namespace}"
+        return _printed(("kubectl", "config", "view", *host.options, "--minify", "-o", fields), access)
+    if host.via == "docker":
+        return _printed(("docker", *host.options, "context", "inspect", "-f", "{{.Endpoints}}"), access)
+    chosen = ("SLURM_CONF", "SLURM_CONF_SERVER", "SLURM_CLUSTERS") * (host.via == "slurm")
+    return " ".join(access.environment().get(name, "") for name in chosen)
+
+
+@lru_cache(maxsize=64)
+def _printed(words: tuple[str, ...], access: Access) -> str:
+    try:
+        return subprocess.run(
+            words,
+            input="",
+            env=access.environment(),
+            cwd=access.cwd,
+            capture_output=True,
+            text=True,
+            timeout=60,
+        ).stdout.strip()
+    except (OSError, subprocess.TimeoutExpired):
+        return ""
 
 
 def allots_gpus(host: Host) -> bool:

@@ -53,7 +53,7 @@ class Session:
         self._awaiting_shell = True
         self._noise = b""
         self._noise_bytes = 0
-        self._deadline = 0.0
+        self._patience = self._deadline = 0.0
 
     @property
     def diagnostics(self) -> str:
@@ -138,7 +138,7 @@ class Session:
         if files := bundle.files_for(kernels) - self._sent_files:
             data += bundle.files_line(files)
             self._sent_files |= files
-        self._deadline = time.monotonic() + min(START_SECONDS, call["timeout"])
+        self._allow(min(START_SECONDS, call["timeout"]))
         if starting and punctual:
             self._channel.send(data)
             self._await_interpreter()
@@ -153,8 +153,11 @@ class Session:
         self._answer_owed = False
         return records
 
+    def _allow(self, seconds: float) -> None:
+        self._patience, self._deadline = seconds, time.monotonic() + seconds
+
     def _records(self, patience: float) -> Iterator[Record | Answer]:
-        self._deadline = time.monotonic() + patience
+        self._allow(patience)
         for line in self._output:
             try:
                 framed = unframe(self._marker, line)
@@ -167,7 +170,7 @@ class Session:
                 raise HostError(record.code, record.message, record.hint)
             else:
                 yield record
-                self._deadline = time.monotonic() + patience
+                self._allow(patience)
         raise HostError(
             "connection-lost", "The agent's output ended before it had finished.", "Run `fleet resume`."
         )
@@ -209,7 +212,7 @@ class Session:
             if self._is_logging_in and (left <= 0 or self._noise_bytes > MAX_NOISE_BYTES // 2):
                 raise refusals.stuck()
             if left <= 0:
-                raise HostError("timeout", "The node stopped answering.", _DOCTOR)
+                raise HostError("timeout", f"The node gave no answer for {self._patience:.0f} s.", _DOCTOR)
             output = self._channel.receive(min(left, _CANCEL_POLL_SECONDS) if cancelled else left)
             if output is None:
                 self._keep(bytes(pending) if not pending.startswith(self._marker.encode()) else b"")

@@ -62,10 +62,12 @@ class Sshd:
 
     `wrapper` goes before the server's command, such as ["unshare", "-pf", "--mount-proc", "--kill-child"].
     `trusted` puts the host key in the client's known_hosts, for this port at any address.
+    With `route="ssh"` the client's configuration has a harmless setting that only the system's ssh follows.
     After changing `port`, `env`, `config` or `host_keys`, call `restart`.
     """
 
-    def __init__(self, folder, *, env=None, config="", wrapper=(), trusted=True):
+    def __init__(self, folder, *, env=None, config="", wrapper=(), trusted=True, route="paramiko"):
+        self.route = route
         self.folder = Path(folder)
         self.home = self.folder / "home"
         self.home.mkdir(parents=True, exist_ok=True)
@@ -95,6 +97,7 @@ class Sshd:
         self.ssh_config.write_text(
             f'{lines}\nHost *\n  IdentityFile "{identity or self.client_key}"\n'
             f'  UserKnownHostsFile "{self.known_hosts}"\n  GlobalKnownHostsFile /dev/null\n'
+            + "  RekeyLimit 64G\n" * (self.route == "ssh")
         )
 
     @property

@@ -6,12 +6,14 @@ import select
 import subprocess
 import sys
 from contextlib import closing, contextmanager
+from dataclasses import replace
 
 import psutil
 import pytest
 
 from fleet.errors import HostError
-from fleet.transport.connect import open_channel
+from fleet.records import Restart
+from fleet.transport.connect import open_channel, reopen
 from fleet.transport.session import ask
 from tests.rig.command import FLEET
 from tests.rig.sshd import wait_until
@@ -25,8 +27,14 @@ def drain(channel):
     return bytes(output), bytes(errors)
 
 
+def opened(host, access, any_key=False, old_key=None):
+    if any_key or old_key:
+        return reopen(replace(host, reboot=Restart("true", accept_new_key=any_key)), access, old_key)
+    return open_channel(host, access)
+
+
 def shell_output(host, access, command, **options):
-    with closing(open_channel(host, access, **options)) as channel:
+    with closing(opened(host, access, **options)) as channel:
         channel.send(f"{command}; exit\n".encode())
         return drain(channel)[0].decode().strip()
 
@@ -42,12 +50,12 @@ def python_used(host, access, wants=None):
 def failure(host, access, **options):
     """The error from reaching the host, which must be fit to show and to fold with others."""
     with pytest.raises(HostError) as caught:
-        ask(open_channel(host, access, **options), host, "ready")
+        ask(opened(host, access, **options), host, "ready")
     error = caught.value
     assert error.hint
     assert "paramiko" not in str(error).lower()
-    assert host.name not in str(error)
-    assert not host.address or host.address not in str(error)
+    assert host.name not in error.message
+    assert not host.address or host.address not in error.message
     return error
 
 

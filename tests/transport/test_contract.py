@@ -1,7 +1,8 @@
-"""What every transport must do alike: this machine, a real sshd, and a Ray cluster of several nodes."""
+"""What every transport must do alike: this machine, both SSH routes, commands and their presets, and Ray."""
 
 import hashlib
 import os
+import pickle
 import random
 import signal
 import subprocess
@@ -25,6 +26,7 @@ from tests.rig.agent import request_for
 from tests.rig.cluster import Cluster
 from tests.rig.command import ROOT
 from tests.rig.gpus import fake_gpus, uuid_of
+from tests.rig.sites import SITES
 from tests.rig.sshd import Sshd, wait_until
 from tests.transport.steps import drain, is_running
 
@@ -47,7 +49,7 @@ class Node:
         return list(self.session().run(request_for(probe, **more)))
 
 
-@pytest.fixture(scope="module", params=["local", "ssh", "ray"])
+@pytest.fixture(scope="module", params=["local", "paramiko", "ssh", *SITES, "ray"])
 def machine(request, tmp_path_factory):
     folder = tmp_path_factory.mktemp(request.param)
     env = fake_gpus(folder)
@@ -57,15 +59,19 @@ def machine(request, tmp_path_factory):
             for name, value in env.items():
                 patch.setenv(name, value)
             yield Node(Host("here", via="local"), Access(), folder)
-        elif request.param == "ssh":
-            sshd = stack.enter_context(Sshd(folder, env=env))
+        elif request.param in ("paramiko", "ssh"):
+            sshd = stack.enter_context(Sshd(folder, env=env, route=request.param))
             yield Node(sshd.host(), sshd.access, folder)
+        elif request.param in SITES:
+            site = stack.enter_context(SITES[request.param](folder, env))
+            # Two jobs that each took the whole node could not run side by side.
+            share = ("--gpus=0",) * (request.param == "slurm")
+            yield Node(site.host(options=share), site.access, folder)
         else:
             cluster = stack.enter_context(Cluster(folder))
             cluster.add_node("other", env=fake_gpus(folder / "other", [{"die": 9}]))
             host = cluster.add_node("chosen", env=env)
-            stack.enter_context(cluster.joined())
-            yield Node(replace(host, python=sys.executable), Access(), folder)
+            yield Node(replace(host, python=sys.executable), stack.enter_context(cluster.joined()), folder)
 
 
 @pytest.fixture
@@ -219,21 +225,30 @@ def test_channels_work_side_by_side(node):
         assert list(pool.map(number, range(4))) == ["0", "1", "2", "3"]
 
 
-@pytest.mark.parametrize("via", ["local", "ssh"])
-def test_a_killed_controller_leaves_no_probe_running(sshd, tmp_path, via):
-    sshd.env = fake_gpus(tmp_path, TWO_GPUS)
+def test_one_agent_serves_several_calls_until_one_fails(node):
+    with closing(Session(node.open(), node.host, keep=True)) as session:
+        pids = [list(session.run(request_for(probe("return [os.getpid()]"))))[1].rows for _ in range(2)]
+        assert pids[0] == pids[1]
+        assert len(of_kind(session.run(request_for("active")), Result)) == 2
+        assert session.ask("ready", {}, 60)[1] == {}
+        with pytest.raises(HostError):
+            session.ask("absent", {}, 60)
+        assert not session.is_open
+
+
+def test_a_killed_controller_leaves_no_probe_running(node, tmp_path):
     hanging, started = lingering(tmp_path / "pids")
-    controller = f"""
-from pathlib import PosixPath
-from fleet.records import Host, Probe
-from fleet.transport.connect import Access, open_channel
+    controller = """
+import pickle, sys
+from fleet.transport.connect import open_channel
 from fleet.transport.session import Session
-from tests.rig.agent import request_for
-host = {sshd.restart().host(via=via)!r}
-list(Session(open_channel(host, Access({sshd.ssh_config!r})), host).run(request_for({hanging!r})))
+host, access, request = pickle.load(sys.stdin.buffer)
+list(Session(open_channel(host, access), host).run(request))
 """
-    with subprocess.Popen([sys.executable, "-c", controller], cwd=ROOT, env=os.environ | sshd.env) as process:
+    with subprocess.Popen([sys.executable, "-c", controller], cwd=ROOT, stdin=subprocess.PIPE) as process:
         try:
+            pickle.dump((node.host, node.access, request_for(hanging)), process.stdin)
+            process.stdin.flush()
             wait_until(lambda: len(started()) == 5)
         finally:
             process.kill()

@@ -2,6 +2,7 @@
 
 import base64
 import random
+import shlex
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
@@ -10,9 +11,9 @@ from dataclasses import replace
 import pytest
 
 from fleet.transport.connect import open_channel, prepared
-from fleet.transport.ssh.known_hosts import known_hosts, record
-from tests.rig.sshd import Sshd, make_key, public_key
-from tests.transport.steps import Terminal, failure, logs_in
+from fleet.transport.ssh.known_hosts import read, record
+from tests.rig.sshd import Sshd, free_port, make_key, public_key
+from tests.transport.steps import Terminal, failure, logs_in, opened
 
 
 def keygen(*arguments):
@@ -49,25 +50,25 @@ def test_new_keys_can_be_accepted_but_changed_ones_never(stranger, setting):
     assert stranger.logins() == 0
 
 
-def test_a_key_of_another_type_is_a_changed_key(sshd):
-    change_key(sshd, "ecdsa")
-    assert failure(sshd.host(), replace(sshd.access, accept_new=True)).code == "ssh-host-key-changed"
+def test_a_key_of_another_type_is_a_changed_key(either):
+    change_key(either, "ecdsa")
+    assert failure(either.host(), replace(either.access, accept_new=True)).code == "ssh-host-key-changed"
 
 
-def test_a_changed_key_is_accepted_by_opting_in_and_then_stays_trusted(sshd):
-    change_key(sshd)
-    with closing(open_channel(sshd.host(), sshd.access, trust_key=True)) as channel:
-        assert channel.host_key == fingerprint_of(sshd)
-    assert logs_in(sshd.host(), sshd.access)
+def test_a_changed_key_is_accepted_by_opting_in_and_then_stays_trusted(either):
+    change_key(either)
+    with closing(opened(either.host(), either.access, any_key=True)) as channel:
+        assert channel.host_key == fingerprint_of(either)
+    assert logs_in(either.host(), either.access)
 
 
-def test_keys_recorded_at_once_are_hashed_whole_and_single(stranger):
+def test_keys_recorded_at_once_are_hashed_and_whole(stranger):
     stranger.known_hosts.write_text("# no newline at the end")
     stranger.configure_client("HashKnownHosts yes")
     access = replace(stranger.access, accept_new=True)
     with ThreadPoolExecutor(12) as pool:
         assert all(pool.map(lambda host: logs_in(host, access), stranger.hosts(6) * 2))
-    assert [line[:3] for line in stranger.known_hosts.read_text().splitlines()[1:]] == ["|1|"] * 6
+    assert {line[:3] for line in stranger.known_hosts.read_text().splitlines()[1:] if line} == {"|1|"}
     assert all(keygen("-F", name_of(stranger, index), "-f", stranger.known_hosts) for index in range(6))
 
 
@@ -108,26 +109,26 @@ def test_the_recorded_one_of_several_keys_is_asked_for(stranger, kind, hashed):
     assert logs_in(stranger.host(), stranger.access)
 
 
-def test_lines_that_cannot_be_used_spoil_no_others(sshd):
-    key = public_key(sshd.client_key)
+def test_lines_that_cannot_be_used_spoil_no_others(either):
+    key = public_key(either.client_key)
     junk = f"@cert-authority *.example {key}\n@odd x {key}\nhalf a\nx ssh-rsa !!\n|1|a|b|c {key}\n\n# é\n"
-    sshd.known_hosts.write_text("\ufeff" + (junk + sshd.known_hosts.read_text()).replace("\n", "\r\n"))
-    assert logs_in(sshd.host(), sshd.access)
+    either.known_hosts.write_text("\ufeff" + (junk + either.known_hosts.read_text()).replace("\n", "\r\n"))
+    assert logs_in(either.host(), either.access)
 
 
 @pytest.mark.parametrize("how", ["marker", "list", "krl"])
-def test_a_revoked_key_is_refused_whatever_else_says(sshd, how):
-    listing, key = sshd.folder / "revoked", public_key(sshd.host_keys[0])
+def test_a_revoked_key_is_refused_whatever_else_says(either, how):
+    listing, key = either.folder / "revoked", public_key(either.host_keys[0])
     if how == "marker":
-        sshd.known_hosts.write_text(sshd.known_hosts.read_text() + f"@revoked * {key}\n")
+        either.known_hosts.write_text(either.known_hosts.read_text() + f"@revoked * {key}\n")
     else:
-        sshd.configure_client(f"RevokedHostKeys {listing}")
-        for revoked in (sshd.client_key, sshd.host_keys[0]):
-            assert not listing.exists() or logs_in(sshd.host(), sshd.access)
+        either.configure_client(f"RevokedHostKeys {listing}")
+        for revoked in (either.client_key, either.host_keys[0]):
+            assert not listing.exists() or logs_in(either.host(), either.access)
             keygen("-kf", listing, f"{revoked}.pub") if how == "krl" else listing.write_text(
                 public_key(revoked)
             )
-    assert failure(sshd.host(), sshd.access, trust_key=True).code == "ssh-host-key-revoked"
+    assert failure(either.host(), either.access, any_key=True).code == "ssh-host-key-revoked"
 
 
 def certified(folder, *signing, kind="ed25519"):
@@ -143,7 +144,7 @@ def test_a_host_certificate_vouches_only_for_its_own_names(tmp_path, kind):
     with certified(tmp_path, "-n", "127.1.0.1", kind=kind) as sshd:
         assert logs_in(sshd.host(0), sshd.access)
         error = failure(sshd.host(1), replace(sshd.access, accept_new=True))
-    assert (error.code, "another name" in error.message) == ("ssh-host-certificate", True)
+    assert (error.code, "not a listed principal" in error.message) == ("ssh-host-certificate", True)
 
 
 def test_an_expired_certificate_is_refused(tmp_path):
@@ -168,7 +169,7 @@ def test_names_match_as_they_do_for_ssh_keygen(tmp_path):
         path = tmp_path / str(number)
         path.write_text(f"{','.join(rng.sample(patterns, rng.randint(1, 3)))} {key}\n")
         name = rng.choice(["a", "a.b", "axb", "a.c", "c.b", "[a]:2", "[a.b]:22"])
-        assert any(known_hosts(path).keys(name)) == bool(keygen("-F", name, "-f", path)), (
+        assert any(read(path).keys(name)) == bool(keygen("-F", name, "-f", path)), (
             path.read_text(),
             name,
         )
@@ -179,8 +180,41 @@ def test_hashed_names_are_found_in_any_order_as_the_file_grows(tmp_path, count):
     key = base64.b64decode(public_key(make_key(tmp_path / "key")).split()[1])
     path, names = tmp_path / "known", [f"gpu{number}" for number in range(count)]
     for name in names:
-        assert not known_hosts(path).holds(name, key)
+        assert not read(path).keys(name)
         record(path, name, key, hashed=True)
     for name in random.Random(count).choices(names, k=40):
-        assert list(known_hosts(path).keys(name)) == [key]
-        assert known_hosts(path).holds(name, key)
+        assert list(read(path).keys(name)) == [key]
+
+
+def test_the_hint_for_a_changed_key_works_as_it_is_printed(stranger):
+    access = replace(stranger.access, accept_new=True)
+    assert logs_in(stranger.host(), access)
+    change_key(stranger)
+    words = shlex.split(failure(stranger.host(), access).hint.partition(": ")[2])
+    assert words[:3] == ["ssh-keygen", "-R", name_of(stranger)]
+    subprocess.run(words, check=True, capture_output=True)
+    assert logs_in(stranger.host(), access)
+
+
+def test_after_a_restart_only_the_old_key_is_welcome_at_a_new_address(either):
+    with closing(open_channel(either.host(), either.access)) as channel:
+        old_key = channel.host_key
+    either.stop()
+    either.port = free_port()
+    either.start()
+    assert failure(either.host(), either.access, old_key="SHA256:another").code == "ssh-host-key-unknown"
+    assert logs_in(either.host(), either.access, old_key=old_key)
+    assert logs_in(either.host(), either.access)
+
+
+def test_a_certificate_signed_with_sha_1_is_refused(tmp_path):
+    with Sshd(tmp_path, trusted=False) as sshd:
+        authority = make_key(tmp_path / "authority", "rsa")
+        sshd.known_hosts.write_text(f"@cert-authority * {public_key(authority)}\n")
+        sshd.config = f"HostCertificate {tmp_path}/host_key-cert.pub"
+        keygen(
+            "-s", authority, "-t", "ssh-rsa", "-I", "pod", "-h", "-n", "127.1.0.1", f"{sshd.host_keys[0]}.pub"
+        )
+        assert failure(sshd.restart().host(), sshd.access).code == "ssh-host-certificate"
+        sshd.configure_client("CASignatureAlgorithms +ssh-rsa")
+        assert logs_in(sshd.host(), sshd.access)

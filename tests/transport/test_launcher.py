@@ -89,13 +89,13 @@ def test_the_hosts_own_python_is_never_swapped_for_a_search(launch, tmp_path):
     assert not (tmp_path / "ran").exists()
 
 
-def test_the_usual_case_starts_nothing_but_the_agent(launch, tmp_path):
+def test_the_usual_case_starts_nothing_but_the_agent_and_skips_site(launch, tmp_path):
     python = bare_python(tmp_path / "venv")
     (site_packages(python) / "count.pth").write_text(
         f"import os; print(os.getpid(), file=open('{tmp_path}/starts', 'a'))"
     )
     pid = launch([python.parent], text="import os; print(os.getpid())")
-    assert set((tmp_path / "starts").read_text().split()) == {pid}
+    assert pid.isdigit() and not (tmp_path / "starts").exists()
 
 
 def test_conda_is_found_although_path_is_broken(sshd):

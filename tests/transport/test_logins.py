@@ -1,5 +1,6 @@
 """Keys, certificates, agents and passphrases."""
 
+import os
 import pickle
 import subprocess
 from contextlib import closing
@@ -8,8 +9,9 @@ from pathlib import Path
 import psutil
 import pytest
 
-from fleet.transport.connect import prepared
-from tests.rig.sshd import make_key, public_key, wait_until
+from fleet.transport.connect import open_channel, prepared
+from fleet.transport.ssh.direct import DirectChannel
+from tests.rig.sshd import Sshd, make_key, public_key, wait_until
 from tests.transport.steps import Terminal, failure, is_running, logs_in, script, ssh_agent
 
 PASSPHRASE = "open sésame"
@@ -49,11 +51,14 @@ def test_a_key_held_only_by_the_agent(sshd, tmp_path, monkeypatch, kind):
         sshd.client_key.unlink()
         monkeypatch.setenv("SSH_AUTH_SOCK", agent)
         access = sshd.access
-        monkeypatch.delenv("SSH_AUTH_SOCK")
-        assert logs_in(sshd.host(), access)
+        with closing(open_channel(sshd.host(), access)) as channel:
+            assert isinstance(channel, DirectChannel)
         for setting in ("IdentitiesOnly yes", "IdentityAgent none"):
             sshd.configure_client(setting)
-            assert failure(sshd.host(), access).code == "ssh-login-refused"
+            assert failure(sshd.host(), sshd.access).code == "ssh-login-refused"
+        monkeypatch.delenv("SSH_AUTH_SOCK")
+        sshd.configure_client()
+        assert logs_in(sshd.host(), access)
         sshd.configure_client(f"IdentityAgent {agent}")
         assert logs_in(sshd.host(), sshd.access)
 
@@ -66,14 +71,14 @@ def test_a_crowded_agent_is_named_and_a_public_file_picks_the_key(sshd, tmp_path
         assert logs_in(sshd.host(identity_file=f"{sshd.client_key}.pub"), sshd.access)
 
 
-def test_a_dead_agent_does_not_stop_a_key_file(sshd, tmp_path):
+def test_a_dead_agent_does_not_stop_a_key_file(either, tmp_path):
     (tmp_path / "stale").touch()
-    sshd.configure_client(f"IdentityAgent {tmp_path}/stale")
-    assert logs_in(sshd.host(), sshd.access)
+    either.configure_client(f"IdentityAgent {tmp_path}/stale")
+    assert logs_in(either.host(), either.access)
 
 
 @pytest.mark.parametrize("kind", ["ed25519", "rsa"])
-@pytest.mark.parametrize("where", ["beside the key", "CertificateFile", "agent"])
+@pytest.mark.parametrize("where", ["beside the key", "CertificateFile", "IdentityFile", "agent"])
 def test_user_certificates(sshd, tmp_path, kind, where):
     authority, key = make_key(tmp_path / "authority"), make_key(sshd.client_key, kind)
     subprocess.run(
@@ -81,7 +86,9 @@ def test_user_certificates(sshd, tmp_path, kind, where):
     )
     sshd.authorized_keys.write_text(f"cert-authority {public_key(authority)}")
     with ssh_agent(tmp_path, key) as agent:
-        if where != "beside the key":
+        if where == "IdentityFile":
+            sshd.configure_client(f"IdentityAgent {agent}\nIdentitiesOnly yes", identity=f"{key}-cert.pub")
+        elif where != "beside the key":
             moved = Path(f"{key}-cert.pub").rename(tmp_path / "moved")
             sshd.configure_client(
                 f"IdentityAgent {agent}" if where == "agent" else f"CertificateFile {moved}"
@@ -104,11 +111,11 @@ def test_a_host_that_wants_a_password(sshd, methods):
     assert failure(sshd.restart().host(), sshd.access).code == "ssh-needs-password"
 
 
-def test_a_locked_key_with_nobody_to_ask(sshd):
-    use_key(sshd, passphrase=PASSPHRASE)
-    with prepared([sshd.host()], sshd.access, None) as access:
-        error = failure(sshd.host(), access)
-    assert (error.code, str(sshd.client_key) in error.message) == ("ssh-key-locked", True)
+def test_a_locked_key_with_nobody_to_ask(either):
+    use_key(either, passphrase=PASSPHRASE)
+    with prepared([either.host()], either.access, None) as access:
+        error = failure(either.host(), access)
+    assert (error.code, str(either.client_key) in error.message) == ("ssh-key-locked", True)
 
 
 @pytest.mark.parametrize(("kind", "form"), [("ed25519", ()), ("rsa", ("-m", "PEM"))])
@@ -165,3 +172,93 @@ def test_a_campaign_at_a_terminal_with_new_hosts_and_a_locked_key(stranger, tmp_
         terminal.answer("Enter passphrase", PASSPHRASE)
         assert terminal.status() == 0, terminal.shown()
         assert PASSPHRASE not in terminal.shown()
+
+
+def with_pam(folder, rules, config=""):
+    """A server with PAM rules of its own."""
+    if os.geteuid():
+        pytest.skip("only root's sshd uses PAM")
+    (folder / "pam.d").mkdir()
+    (folder / "pam.d/sshd").write_text(f"{rules}\nsession required pam_permit.so\n")
+    mounted = [
+        "unshare",
+        "--mount",
+        "sh",
+        "-c",
+        'mount --bind "$0" /etc/pam.d && exec "$@"',
+        folder / "pam.d",
+    ]
+    return Sshd(folder, config=f"UsePAM yes\nPermitRootLogin yes\n{config}", wrapper=mounted)
+
+
+def test_a_refused_account_shows_the_servers_own_words(tmp_path):
+    rules = "account optional pam_echo.so You have no job on this node\naccount required pam_deny.so"
+    with with_pam(tmp_path, f"auth required pam_permit.so\n{rules}") as sshd:
+        error = failure(sshd.host(), sshd.access)
+    assert (error.code, error.message.endswith("You have no job on this node")) == ("ssh-login-refused", True)
+
+
+def test_a_refused_key_shows_the_servers_banner(either):
+    (either.folder / "banner").write_bytes(b"Keys are managed at the portal.\r\nAsk the help desk.\r\n")
+    either.config = f"Banner {either.folder}/banner"
+    either.restart().authorized_keys.write_text("")
+    assert failure(either.host(), either.access).message.endswith("at the portal. Ask the help desk.")
+
+
+@pytest.fixture
+def guarded(tmp_path):
+    """A server that wants a key and then the code 123456."""
+    check = script(tmp_path / "check", '[ "$(/usr/bin/tr -d "\\0")" = 123456 ]')
+    rules = f"auth required pam_exec.so expose_authtok {check}\nauth required pam_permit.so"
+    methods = "KbdInteractiveAuthentication yes\nAuthenticationMethods publickey,keyboard-interactive"
+    with with_pam(tmp_path, f"{rules}\naccount required pam_permit.so", methods) as sshd:
+        yield sshd
+
+
+def test_a_second_factor_is_asked_once_at_a_terminal(guarded, tmp_path):
+    (tmp_path / "job.yaml").write_text("steps:\n- probe: config\n- probe: config\n")
+    options = ["--ssh-config", guarded.ssh_config, "--dataset", tmp_path / "data"]
+    with closing(Terminal("run", tmp_path / "job.yaml", *guarded.targets(), *options)) as terminal:
+        terminal.answer("Password:", "123456")
+        assert terminal.status() == 0, terminal.shown()
+        assert terminal.shown().count("Password:") == 1
+    wait_until(lambda: not guarded.processes())
+
+
+def test_one_second_factor_at_a_jump_host_serves_all_behind_it(guarded, sshd, tmp_path, monkeypatch):
+    sshd.authorized_keys.write_text(public_key(guarded.client_key))
+    guarded.known_hosts.write_text(guarded.known_hosts.read_text() + sshd.known_hosts.read_text())
+    hosts = sshd.hosts(3, jump=f"127.0.0.1:{guarded.port}")
+    assert failure(hosts[0], guarded.access).code == "ssh-needs-password"
+    asked = askpass(tmp_path, monkeypatch, "123456")
+    monkeypatch.setenv("SSH_ASKPASS_REQUIRE", "force")
+    with prepared(hosts, guarded.access, None) as access:
+        assert all(logs_in(host, access) for host in hosts * 2)
+    assert len(asked()) == 1
+
+
+@pytest.mark.parametrize(("policy", "locked", "questions"), [("", False, 0), ("force", True, 1)])
+def test_a_script_that_gives_passphrases_never_answers_a_host(
+    guarded, tmp_path, monkeypatch, policy, locked, questions
+):
+    use_key(guarded, passphrase=PASSPHRASE * locked)
+    asked = askpass(tmp_path, monkeypatch)
+    monkeypatch.setenv("SSH_ASKPASS_REQUIRE", policy)
+    with prepared([guarded.host()], guarded.access, None) as access:
+        assert failure(guarded.host(), access).code == "ssh-needs-password"
+    assert ["passphrase" in question for question in asked()] == [True] * questions
+
+
+@pytest.mark.parametrize("as_jump", [False, True])
+def test_the_users_own_master_is_used_and_left_open(sshd, tmp_path_factory, as_jump):
+    sshd.configure_client(f"ControlMaster auto\nControlPath {tmp_path_factory.mktemp('m')}/%h-%p")
+    ssh = ["ssh", "-F", sshd.ssh_config, "-p", str(sshd.port), sshd.host().address]
+    host = sshd.host(1, jump=f"{sshd.host().address}:{sshd.port}") if as_jump else sshd.host()
+    with subprocess.Popen([*ssh, "-N"]) as master:
+        try:
+            wait_until(lambda: subprocess.run([*ssh, "-O", "check"], capture_output=True).returncode == 0)
+            with prepared([host], sshd.access, None) as access:
+                assert logs_in(host, access) and logs_in(host, access)
+            assert (sshd.logins(), master.poll()) == (1 + 2 * as_jump, None)
+        finally:
+            master.terminate()

@@ -7,7 +7,6 @@ import pytest
 
 from fleet.transport.connect import open_channel
 from fleet.transport.session import Session
-from fleet.transport.ssh import channel as ssh_channel
 from tests.transport.steps import failure, python_used, script
 
 
@@ -21,25 +20,25 @@ def starting_with(sshd, text):
     return forcing(sshd, f'{text}\neval "$SSH_ORIGINAL_COMMAND"')
 
 
-def test_banners_and_warnings_become_diagnostics(sshd):
-    sshd.env["LC_ALL"] = "xx_XX.UTF-8"
-    host = starting_with(sshd, r"printf 'hello {x}\377\033[31m'; bash -c true")
-    session = Session(open_channel(host, sshd.access), host)
+def test_banners_and_warnings_become_diagnostics(either):
+    either.env["LC_ALL"] = "xx_XX.UTF-8"
+    host = starting_with(either, r"printf 'hello {x}\377\033[31m'; bash -c true")
+    session = Session(open_channel(host, either.access), host)
     assert session.ask("ready", {}, 60, None)[1] == {}
     assert "hello {x}" in session.diagnostics
     assert "setlocale" in session.diagnostics
 
 
-def test_a_login_banner_and_no_sftp(sshd):
-    (sshd.folder / "banner").write_bytes(b"Welcome \xff\n")
-    sshd.config = f"Banner {sshd.folder}/banner"
-    assert python_used(sshd.restart().host(python=sys.executable), sshd.access) == sys.executable
+def test_a_login_banner_and_no_sftp(either):
+    (either.folder / "banner").write_bytes(b"Welcome \xff\n")
+    either.config = f"Banner {either.folder}/banner"
+    assert python_used(either.restart().host(python=sys.executable), either.access) == sys.executable
 
 
 @pytest.mark.parametrize("stream", [1, 2])
-def test_megabytes_from_a_start_up_file(sshd, stream):
-    host = starting_with(sshd, f"head -c 8000000 /dev/zero >&{stream}")
-    assert python_used(host, sshd.access) == sys.executable
+def test_megabytes_from_a_start_up_file(either, stream):
+    host = starting_with(either, f"head -c 8000000 /dev/zero >&{stream}")
+    assert python_used(host, either.access) == sys.executable
 
 
 @pytest.mark.parametrize("shell", ["tcsh", "fish"])
@@ -79,17 +78,21 @@ def test_login_shells_that_are_not_sh(sshd, shell):
         ("yes", "ssh-shell-stuck", "floods"),
     ],
 )
-def test_logins_that_give_no_shell(sshd, login, code, words):
-    error = failure(forcing(sshd, login), sshd.access)
+def test_logins_that_give_no_shell(either, login, code, words):
+    error = failure(forcing(either, login), either.access)
     assert (error.code, words in str(error)) == (code, True)
 
 
-@pytest.mark.parametrize("login", ["cat >/dev/null", "cat", "read answer; exec sh"])
-def test_logins_that_hang_echo_or_swallow_input(sshd, monkeypatch, login):
-    monkeypatch.setattr(ssh_channel, "SHELL_SECONDS", 3)
+@pytest.mark.parametrize("login", ["cat >/dev/null", "cat"])
+def test_logins_that_hang_or_echo(sshd, monkeypatch, login):
+    monkeypatch.setattr("fleet.transport.session.START_SECONDS", 1)
     assert failure(forcing(sshd, login), sshd.access).code == "ssh-shell-stuck"
 
 
-def test_a_server_that_allows_no_sessions(sshd):
-    sshd.config = "MaxSessions 0"
-    assert failure(sshd.restart().host(), sshd.access).code == "ssh-no-shell"
+def test_a_server_that_allows_no_sessions(either):
+    either.config = "MaxSessions 0"
+    assert failure(either.restart().host(), either.access).code == "ssh-no-shell"
+
+
+def test_a_start_up_file_that_reads_a_line(sshd):
+    assert python_used(starting_with(sshd, "read answer"), sshd.access) == sys.executable

@@ -1,1 +1,1 @@
-"""SSH as the user's own `ssh` would do it: the same configuration, keys, known hosts and jump hosts."""
+"""SSH: by paramiko for a plain host, and by the system's `ssh` for all else."""

@@ -1,149 +1,124 @@
-"""known_hosts files: parsed once for each process, indexed, and only ever appended to."""
+"""Ordinary known_hosts files: parsed once for each process, and only ever appended to.
 
-import base64
+paramiko's own reader knows no wildcards, fails on a marked line and takes minutes over a large hashed file.
+"""
+
 import fcntl
-import hmac
 import os
 import re
 import threading
+from base64 import b64decode, b64encode
 from collections import defaultdict
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Callable
+from contextlib import suppress
+from hashlib import sha1, sha256
 from pathlib import Path
-
-AUTHORITY = "@cert-authority"
-
-
-@dataclass(frozen=True, slots=True)
-class Entry:
-    names: str
-    key: bytes
-    salt: bytes = b""
-    digest: bytes = b""
-
-    def covers(self, name: str) -> bool:
-        if self.salt:
-            return hmac.digest(self.salt, name.encode(), "sha1") == self.digest
-        matching = [pattern for pattern in self.names.split(",") if matches(pattern.lstrip("!"), name)]
-        return bool(matching) and not any(pattern.startswith("!") for pattern in matching)
-
-
-def matches(pattern: str, name: str) -> bool:
-    # Not fnmatch: the brackets of [host]:port are literal.
-    return re.fullmatch(re.escape(pattern).replace(r"\*", ".*").replace(r"\?", "."), name) is not None
 
 
 def key_type(key: bytes) -> str:
     return key[4 : 4 + int.from_bytes(key[:4])].decode("ascii", "replace")
 
 
+def fingerprint(key: bytes) -> str:
+    return "SHA256:" + b64encode(sha256(key).digest()).decode().rstrip("=")
+
+
+def matches(pattern: str, name: str) -> bool:
+    if "*" not in pattern and "?" not in pattern:
+        return pattern == name
+    # Not fnmatch: the brackets of [host]:port are literal.
+    return re.fullmatch(re.escape(pattern).replace(r"\*", ".*").replace(r"\?", "."), name) is not None
+
+
+def _hasher(salt: bytes) -> Callable[[bytes], bytes]:
+    """HMAC-SHA1. Every hashed line is tried for every host, and `hmac` gives up the GIL at each."""
+    inner, outer = (bytes(byte ^ pad for byte in salt.ljust(64, b"\0")) for pad in (0x36, 0x5C))
+    return lambda name: sha1(outer + sha1(inner + name).digest()).digest()
+
+
+def _test_for(names: str) -> Callable[[bytes], bool]:
+    if names.startswith("|1|"):
+        salt, digest = map(b64decode, names.split("|")[2:])
+        hashed = _hasher(salt)
+        return lambda name: hashed(name) == digest
+
+    def covers(name: bytes) -> bool:
+        found = [each for each in names.lower().split(",") if matches(each.lstrip("!"), name.decode())]
+        return bool(found) and not any(each.startswith("!") for each in found)
+
+    return covers
+
+
 class KnownHosts:
-    """One file's entries. Lines that cannot be read are passed over, as ssh does."""
+    """One file. Lines that cannot be read are passed over, as ssh does."""
 
-    def __init__(self) -> None:
-        self.revoked: set[bytes] = set()
-        self.authorities: list[Entry] = []
-        self._by_name: dict[str, list[Entry]] = defaultdict(list)
-        self._patterns: list[Entry] = []
-        self._hashed: list[Entry] = []
-        self._last_found = 0
-        # How many hashed lines are known not to hold a name. A first contact asks several times.
-        self._ruled_out: dict[str, int] = {}
-        self._hashed_by_key: dict[bytes, list[Entry]] = defaultdict(list)
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.text = b""
+        self._by_name: dict[str, list[bytes]] = defaultdict(list)
+        self._tests: list[tuple[Callable[[bytes], bool], bytes]] = []
+        self._marked: list[Callable[[bytes], bool]] = []
 
-    def add_lines(self, text: bytes) -> None:
+    def add(self, text: bytes) -> None:
+        self.text += text
         for line in text.decode("utf-8-sig", "replace").splitlines():
-            fields = line.split()
-            marker = fields.pop(0) if fields and fields[0].startswith("@") else ""
-            if len(fields) < 3 or fields[0].startswith("#"):
-                continue
-            try:
-                hashed = fields[0].split("|")[2:4] if fields[0].startswith("|1|") else []
-                entry = Entry(fields[0].lower(), *map(base64.b64decode, [fields[2], *hashed]))
-            except ValueError:
-                continue
-            if key_type(entry.key) == fields[1]:
-                self._add(marker, entry)
+            with suppress(ValueError):
+                self._add(*line.split()[:3] if not line.lstrip().startswith("#") else ())
 
-    def _add(self, marker: str, entry: Entry) -> None:
-        if marker == "@revoked":
-            self.revoked.add(entry.key)
-        elif marker == AUTHORITY:
-            self.authorities.append(entry)
-        elif marker:
-            return
-        elif entry.salt:
-            self._hashed.append(entry)
-            self._hashed_by_key[entry.key].append(entry)
-        elif re.search(r"[*?!]", entry.names):
-            self._patterns.append(entry)
-        else:
-            for name in entry.names.split(","):
-                self._by_name[name].append(entry)
+    def _add(self, names: str = "", kind: str = "", encoded: str = "") -> None:
+        if names.startswith("@"):
+            self._marked += [_test_for(kind)] * (names in ("@cert-authority", "@revoked"))
+        elif kind and key_type(key := b64decode(encoded)) == kind:
+            if re.search(r"[*?!|]", names):
+                self._tests.append((_test_for(names), key))
+            else:
+                for name in names.lower().split(","):
+                    self._by_name[name].append(key)
 
-    def unhashed_keys(self, name: str) -> list[bytes]:
-        entries = self._by_name.get(name, []) + [entry for entry in self._patterns if entry.covers(name)]
-        return [entry.key for entry in entries]
+    def keys(self, name: str) -> list[bytes]:
+        encoded = name.encode()
+        return self._by_name.get(name, []) + [key for covers, key in self._tests if covers(encoded)]
 
-    def keys(self, name: str) -> Iterator[bytes]:
-        """Every key recorded for the name."""
-        yield from self.unhashed_keys(name)
-        # Each hashed line has its own salt, so it can only be tried. Hosts tend to be visited in the order
-        # in which they were recorded, so the search spreads out from the last line found.
-        first, end, start = self._ruled_out.get(name, 0), len(self._hashed), self._last_found
-        found = False
-        for step in range(end - first):
-            index = first + (start - first + (step + 1) // 2 * (-1) ** step) % (end - first)
-            if self._hashed[index].covers(name):
-                self._last_found, found = index, True
-                yield self._hashed[index].key
-        if not found:
-            self._ruled_out[name] = end
-
-    def holds(self, name: str, key: bytes) -> bool:
-        """Starting from the key spares the usual login any search of the hashed lines."""
-        hashed = self._hashed_by_key.get(key, [])
-        if len(hashed) > 1:
-            return key in self.keys(name)
-        return key in self.unhashed_keys(name) or any(entry.covers(name) for entry in hashed)
+    def has_marked(self, name: str) -> bool:
+        """Whether a `@cert-authority` or `@revoked` line covers the name."""
+        return any(covers(name.encode()) for covers in self._marked)
 
 
 _lock = threading.Lock()
-_loaded: dict[Path, tuple[tuple[int, ...], bytes, KnownHosts]] = {}
+_loaded: dict[Path, tuple[tuple[int, ...], KnownHosts]] = {}
 
 
-def known_hosts(path: Path) -> KnownHosts:
+def read(path: Path) -> KnownHosts:
     """The file as it is now. If it has only grown, only the new lines are parsed."""
     with _lock:
         try:
             status = path.stat()
             version = (status.st_ino, status.st_size, status.st_mtime_ns)
-            old_version, old_text, entries = _loaded.get(path) or ((), b"", KnownHosts())
+            old_version, file = _loaded.get(path) or ((), KnownHosts(path))
             if version == old_version:
-                return entries
+                return file
             text = path.read_bytes()
         except OSError:
-            return KnownHosts()
-        if not (text.startswith(old_text) and old_text.endswith(b"\n")):
-            old_text, entries = b"", KnownHosts()
-        entries.add_lines(text[len(old_text) :])
-        _loaded[path] = (version, text, entries)
-        return entries
+            return KnownHosts(path)
+        if not (text.startswith(file.text) and file.text.endswith(b"\n")):
+            file = KnownHosts(path)
+        file.add(text[len(file.text) :])
+        _loaded[path] = (version, file)
+        return file
 
 
-def record(path: Path, name: str, key: bytes, hashed: bool) -> None:
-    """Append the key, unless another thread or process just did."""
-    written = name
-    if hashed:
-        salt = os.urandom(20)
-        digest = hmac.digest(salt, name.encode(), "sha1")
-        written = f"|1|{base64.b64encode(salt).decode()}|{base64.b64encode(digest).decode()}"
-    path.parent.mkdir(mode=0o700, exist_ok=True)
-    with path.open("a+b") as file:
-        fcntl.flock(file, fcntl.LOCK_EX)
-        if known_hosts(path).holds(name, key):
-            return
-        size = file.seek(0, os.SEEK_END)
-        unfinished = size and os.pread(file.fileno(), 1, size - 1) != b"\n"
-        line = f"{written} {key_type(key)} {base64.b64encode(key).decode()}\n"
-        file.write(("\n" + line if unfinished else line).encode())
+def record(path: Path, name: str, key: bytes, hashed: bool) -> bool:
+    """Append the key, unless another thread or process just did. False if the file does not keep it."""
+    salt = os.urandom(20)
+    written = b"|1|%s|%s" % (b64encode(salt), b64encode(_hasher(salt)(name.encode())))
+    line = b"%s %s %s\n" % (written if hashed else name.encode(), key_type(key).encode(), b64encode(key))
+    try:
+        path.parent.mkdir(mode=0o700, exist_ok=True)
+        with path.open("ab") as file:
+            fcntl.flock(file, fcntl.LOCK_EX)
+            before = read(path)
+            if key not in before.keys(name):
+                file.write(line if before.text.endswith(b"\n") or not before.text else b"\n" + line)
+    except OSError:
+        return False
+    return path.is_file()

@@ -1,143 +1,226 @@
-"""What the user's SSH configuration says about one host, as `ssh -G` reports it."""
+"""What the user's SSH configuration says about one host, and whether paramiko can follow it exactly."""
 
-import hashlib
 import os
 import pwd
 import re
-import socket
-from dataclasses import dataclass, replace
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
 
+from fleet.errors import HostError
 from fleet.records import Host
 from fleet.transport.access import Access
-from fleet.transport.ssh.query import Destination, describe, unusable
+from fleet.transport.presets import plain
+from fleet.transport.ssh import known_hosts
+from fleet.transport.ssh.query import Destination, Options, client_for, unusable
 
 CONNECT_SECONDS = 20
+LOGIN_SECONDS = 90
 KEEPALIVE_SECONDS = 15
 MAX_JUMPS = 8
-# Names reach a shell through %h and %r in ProxyCommand and `Match exec`.
-PLAIN_NAME = re.compile(r"[\w.:%@+=/][\w.:%@+=/-]*")
-HOP = re.compile(r"(ssh://)?((?P<user>.+)@)?(?P<host>\[.+\]|[^:]+)(:(?P<port>[0-9]+))?")
-ALGORITHM_OPTIONS = ("kexalgorithms", "ciphers", "macs", "hostkeyalgorithms")
+# Red Hat's floor. Smaller keys are left to ssh, so any RequiredRSASize up to this one holds.
+RSA_BITS = 2048
+
+_KEY_TYPES = (
+    *("ssh-ed25519", "ecdsa-sha2-nistp256", "ecdsa-sha2-nistp384", "ecdsa-sha2-nistp521"),
+    *("rsa-sha2-512", "rsa-sha2-256"),
+)
+# All that paramiko is let offer, the cheapest first. A configuration that bars any of it is not plain.
+ALGORITHMS = {
+    "kexalgorithms": ("curve25519-sha256@libssh.org", "ecdh-sha2-nistp256"),
+    "ciphers": ("aes128-gcm@openssh.com", "aes256-gcm@openssh.com", "aes128-ctr"),
+    "macs": ("hmac-sha2-256-etm@openssh.com", "hmac-sha2-256"),
+    "hostkeyalgorithms": _KEY_TYPES,
+    "pubkeyacceptedalgorithms": _KEY_TYPES,
+    "pubkeyacceptedkeytypes": _KEY_TYPES,
+}
+_FOLLOWED = """host hostname port user identityfile identitiesonly batchmode setenv hostkeyalias
+    hashknownhosts stricthostkeychecking userknownhostsfile globalknownhostsfile connecttimeout
+    serveraliveinterval serveralivecountmax"""
+# Switched off on both routes, a matter of taste, or in play only after paramiko has handed the host over.
+_BESIDE_THE_POINT = """forwardagent forwardx11 forwardx11trusted sendenv localforward remoteforward
+    dynamicforward requesttty remotecommand updatehostkeys loglevel visualhostkey addkeystoagent usekeychain
+    ignoreunknown tcpkeepalive ipqos passwordauthentication kbdinteractiveauthentication gssapiauthentication
+    gssapidelegatecredentials gssapikexalgorithms casignaturealgorithms hostbasedacceptedalgorithms"""
+PLAIN = frozenset(f"{_FOLLOWED} {_BESIDE_THE_POINT}".split())
+_HOP = re.compile(r"(ssh://)?((?P<user>.+)@)?(?P<host>\[.+\]|[^:]+)(:(?P<port>[0-9]+))?")
 
 
 @dataclass(frozen=True)
 class Settings:
-    alias: str
-    hostname: str
-    port: int
-    user: str
-    family: socket.AddressFamily
-    jump: "Settings | None"
-    proxy_command: str | None
-    connect_timeout: float
-    keepalive_interval: float
-    keepalive_count: int
-    identity_files: tuple[Path, ...]
-    certificate_files: tuple[Path, ...]
-    identities_only: bool
-    agent: str | None
-    batch_mode: bool
-    host_key_alias: str | None
-    strict_host_keys: str
-    user_known_hosts: tuple[Path, ...]
-    global_known_hosts: tuple[Path, ...]
-    revoked_host_keys: Path | None
-    hash_known_hosts: bool
-    algorithms: tuple[tuple[str, str], ...]
-    set_env: tuple[str, ...]
-    # The inventory's own key, which is offered before any other.
-    chosen_key: Path | None = None
+    """`options` are as `ssh -G` prints them. They are empty for a host that a Ray node reaches."""
+
+    destination: Destination
+    options: Options
+    access: Access
+    jump: "Settings | None" = None
+
+    def get(self, name: str, default: str = "") -> str:
+        value = self.options.get(name, [default])[0]
+        return default if value == "none" and name not in ("user", "hostname") else value
 
     def hops(self) -> list["Settings"]:
         return [*(self.jump.hops() if self.jump else []), self]
 
+    hostname = property(lambda self: self.get("hostname"))
+    port = property(lambda self: int(self.get("port")))
+    user = property(lambda self: self.get("user"))
+    proxy_command = property(lambda self: self.get("proxycommand") or None)
+
+    def whereabouts(self) -> Iterator[str]:
+        """Where the route really leads, hop by hop."""
+        for hop in self.hops():
+            yield from filter(None, [hop.get("proxycommand")])
+            address = hop.get("hostname")
+            yield f"{hop.get('user')}@{f'[{address}]' if ':' in address else address}:{hop.get('port')}"
+
+    @property
+    def connect_seconds(self) -> int:
+        return int(self.get("connecttimeout", "0")) or CONNECT_SECONDS
+
+    @property
+    def keepalive_seconds(self) -> int:
+        return int(self.get("serveraliveinterval", "0")) or KEEPALIVE_SECONDS
+
+    @property
+    def key_names(self) -> tuple[str, str]:
+        """The host's name in known_hosts, with its port and without."""
+        bare = (self.get("hostkeyalias") or self.get("hostname")).lower()
+        portless = self.get("hostkeyalias") or self.get("port") == "22"
+        return bare if portless else f"[{bare}]:{self.get('port')}", bare
+
+    @property
+    def accepts_new(self) -> bool:
+        lenient = ("accept-new", "no", "off", "false")
+        return self.access.accept_new or self.get("stricthostkeychecking") in lenient
+
+    @property
+    def may_ask(self) -> bool:
+        return self.get("batchmode") != "yes"
+
+    @property
+    def key_files(self) -> list[Path]:
+        return [self._path(text) for text in self.options.get("identityfile", [])]
+
+    def paths(self, name: str) -> list[Path]:
+        # ssh prints these on one line and unquoted, so a space separates only before a new path.
+        return [self._path(text) for text in re.split(" (?=[/~])", self.get(name)) if text]
+
+    def _path(self, text: str) -> Path:
+        # As in ssh, ~ is the account's home whatever $HOME says.
+        home = pwd.getpwuid(os.getuid()).pw_dir if text.startswith("~/") else None
+        return Path(self.access.cwd or "", home + text[1:] if home else text)
+
+    @property
+    def kept_for_the_run(self) -> list[Path]:
+        """Where keys go that the user accepted but that their own file cannot keep."""
+        return [self.access.folder / "known_hosts"] if self.access.folder else []
+
+    def known_hosts(self) -> list[known_hosts.KnownHosts]:
+        paths = self.paths("userknownhostsfile") + self.paths("globalknownhostsfile") + self.kept_for_the_run
+        return list(map(known_hosts.read, paths))
+
+    def has_marked_lines(self) -> bool:
+        return any(file.has_marked(name) for file in self.known_hosts() for name in self.key_names)
+
+    def record(self, key: bytes) -> None:
+        for path in self.paths("userknownhostsfile")[:1] + self.kept_for_the_run:
+            if known_hosts.record(path, self.key_names[0], key, self.get("hashknownhosts") == "yes"):
+                return
+
+    @property
+    def has_client(self) -> bool:
+        return client_for(self.access).program is not None
+
+    def needs_client(self) -> str:
+        """What only the system's ssh can follow here, or nothing for a plain host."""
+        defaults = client_for(self.access).defaults if self.has_client else {}
+        for name, values in self.options.items():
+            if name in ALGORITHMS and set(ALGORITHMS[name]) <= set(values[0].split(",")):
+                continue
+            if name == "requiredrsasize" and int(values[0]) <= RSA_BITS:
+                continue
+            if name in ALGORITHMS or (name not in PLAIN and values != defaults.get(name)):
+                return name
+        for name in ("identityfile", "userknownhostsfile", "globalknownhostsfile"):
+            if any(re.search(r"[%$]|^~[^/]", text) for text in self.options.get(name, [])):
+                return name
+        for path in self.key_files:
+            with suppress(OSError):
+                if path.name.endswith("-cert.pub") or Path(f"{path}-cert.pub").exists():
+                    return "a certificate"
+        return "a @cert-authority or @revoked line" if self.has_marked_lines() else ""
+
+
+def no_client(reason: str) -> HostError:
+    return HostError(
+        "ssh-client-missing",
+        f"This host needs OpenSSH's client ({reason}), and the controller has none.",
+        "Install it, such as with the package openssh-client.",
+    )
+
 
 def settings_for(host: Host, access: Access) -> Settings:
-    settings = _resolve(Destination(host.address or host.name, host.user, host.port, host.jump), access, 0)
-    if host.identity_file:
-        return replace(settings, chosen_key=Path(host.identity_file).expanduser())
-    return settings
+    key = host.identity_file
+    if key and not host.from_node:
+        key = str(Path(access.cwd or "", Path(key).expanduser()))
+    alias, user = plain(host.address or host.name), host.user and plain(host.user)
+    for hop in host.jump.split(",") if host.jump else ():
+        _hop(hop)
+    destination = Destination(alias, user, host.port, host.jump, key, _respelled(host.options))
+    return Settings(destination, {}, access) if host.from_node else _resolved(destination, access, 0)
 
 
-def _resolve(destination: Destination, access: Access, depth: int) -> Settings:
+def _respelled(options: tuple[str, ...]) -> tuple[str, ...]:
+    """Without flags that would win over fleet's own log level and its way through jump hosts."""
+    words = (word for word in options if not re.fullmatch("-[qv]+", word))
+    return tuple(f"-oProxyJump={w[2:] or next(words, '')}" if w.startswith("-J") else w for w in words)
+
+
+def _resolved(destination: Destination, access: Access, depth: int) -> Settings:
     if depth > MAX_JUMPS:
         raise unusable(f"The jump hosts form a loop, or a chain of more than {MAX_JUMPS}.")
-    if not all(PLAIN_NAME.fullmatch(name) for name in (destination.alias, destination.user or "_")):
-        raise unusable("The address or user name holds characters that SSH does not allow.")
-    options: dict[str, list[str]] = {}
-    for line in describe(destination, access).splitlines():
-        name, _, value = line.partition(" ")
-        if value != "none" or name in ("identityagent", "user", "hostname"):
-            options.setdefault(name, []).append(value)
-    jump = None
-    if "proxyjump" in options:
-        jump = _resolve(_last_hop(options["proxyjump"][0]), access, depth + 1)
-    return _settings(destination.alias, options, jump, access)
+    client = client_for(access)
+    options = client.options(destination) if client.program else _without_client(destination, access)
+    chain = options.get("proxyjump", ["none"])[0]
+    jump = None if chain == "none" else _resolved(_hop(chain), access, depth + 1)
+    return Settings(destination, options, access, jump)
 
 
-def _last_hop(chain: str) -> Destination:
+def _hop(chain: str) -> Destination:
+    """The last jump host of a chain."""
     earlier, _, last = chain.rpartition(",")
-    hop = HOP.fullmatch(last.strip())
+    hop = _HOP.fullmatch(last.strip())
     if hop is None:
         raise unusable(f"The jump host {last} is not of the form USER@HOST:PORT.")
-    return Destination(hop["host"].strip("[]"), hop["user"], int(hop["port"] or 0) or None, earlier or None)
+    user, port = hop["user"] and plain(hop["user"]), int(hop["port"] or 0) or None
+    return Destination(plain(hop["host"].strip("[]")), user, port, earlier or None)
 
 
-def _settings(alias: str, options: dict[str, list[str]], jump: Settings | None, access: Access) -> Settings:
-    def one(name: str, default: str = "") -> str:
-        return options.get(name, [default])[0]
+def _without_client(destination: Destination, access: Access) -> Options:
+    """paramiko's reading, of a file that holds nothing but plain settings."""
+    import paramiko
 
-    account = pwd.getpwuid(os.getuid())
-    variables = access.environment()
-    local = socket.gethostname()
-    tokens = {
-        **{"h": one("hostname"), "p": one("port"), "r": one("user"), "n": alias, "j": one("proxyjump")},
-        **{"d": account.pw_dir, "u": account.pw_name, "i": str(account.pw_uid), "%": "%"},
-        **{"l": local, "L": local.partition(".")[0], "k": one("hostkeyalias", alias)},
+    if destination.jump or destination.options:
+        raise no_client("`jump`" if destination.jump else "`options`")
+    path = access.ssh_config or Path.home() / ".ssh/config"
+    try:
+        text = path.read_text(encoding="utf-8-sig") if path.exists() else ""
+        for keyword in re.findall(r"^\s*([^\s=#]+)", text, re.MULTILINE):
+            if keyword.lower() not in PLAIN - {"setenv"}:
+                raise no_client(f"{keyword} in {path}")
+        found = paramiko.SSHConfig.from_text(text).lookup(destination.alias)
+    except (OSError, ValueError, paramiko.SSHException):
+        raise unusable(f"The SSH configuration {path} cannot be read.") from None
+    keys = found.pop("identityfile", None) or [f"~/.ssh/id_{kind}" for kind in ("rsa", "ecdsa", "ed25519")]
+    values = {
+        "userknownhostsfile": "~/.ssh/known_hosts",
+        "globalknownhostsfile": "/etc/ssh/ssh_known_hosts",
+        "stricthostkeychecking": "ask",
+        **found,
+        "user": destination.user or found.get("user") or pwd.getpwuid(os.getuid()).pw_name,
+        "port": destination.port or found.get("port", 22),
     }
-    tokens["C"] = hashlib.sha1("".join(tokens[name] for name in "lhprj").encode()).hexdigest()
-
-    def with_tokens(text: str) -> str:
-        return re.sub("%(.)", lambda found: tokens.get(found[1], found[0]), text)
-
-    def path(text: str) -> Path:
-        text = re.sub(r"\$\{(\w+)\}", lambda found: variables.get(found[1], ""), with_tokens(text))
-        # As in ssh, ~ is the account's home whatever $HOME says.
-        return Path(account.pw_dir + text[1:] if text.startswith("~/") else text)
-
-    def paths(name: str) -> tuple[Path, ...]:
-        # ssh prints these on one line and unquoted, so a space separates only before a new path.
-        return tuple(path(text) for text in re.split(" (?=[/~])", one(name)) if text)
-
-    def agent(text: str) -> str | None:
-        if re.fullmatch(r"SSH_AUTH_SOCK|\$\w+", text):
-            return variables.get(text.lstrip("$"))
-        return None if text == "none" else str(path(text))
-
-    families = {"inet": socket.AF_INET, "inet6": socket.AF_INET6}
-    return Settings(
-        alias=alias,
-        hostname=one("hostname"),
-        port=int(one("port")),
-        user=one("user"),
-        family=families.get(one("addressfamily"), socket.AF_UNSPEC),
-        jump=jump,
-        proxy_command=with_tokens(one("proxycommand")) or None,
-        connect_timeout=float(one("connecttimeout", "0")) or CONNECT_SECONDS,
-        keepalive_interval=float(one("serveraliveinterval", "0")) or KEEPALIVE_SECONDS,
-        keepalive_count=int(one("serveralivecountmax", "3")),
-        identity_files=tuple(map(path, options.get("identityfile", []))),
-        certificate_files=tuple(map(path, options.get("certificatefile", []))),
-        identities_only=one("identitiesonly") == "yes",
-        agent=agent(one("identityagent", "SSH_AUTH_SOCK")),
-        batch_mode=one("batchmode") == "yes",
-        host_key_alias=one("hostkeyalias") or None,
-        strict_host_keys=one("stricthostkeychecking", "ask"),
-        user_known_hosts=paths("userknownhostsfile"),
-        global_known_hosts=paths("globalknownhostsfile"),
-        revoked_host_keys=path(one("revokedhostkeys")) if one("revokedhostkeys") else None,
-        hash_known_hosts=one("hashknownhosts") == "yes",
-        algorithms=tuple((name, one(name)) for name in ALGORITHM_OPTIONS if one(name)),
-        set_env=tuple(options.get("setenv", [])),
-    )
+    chosen = [destination.key] if destination.key else []
+    return {name: [str(value)] for name, value in values.items()} | {"identityfile": [*chosen, *keys]}
