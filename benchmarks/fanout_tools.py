@@ -40,7 +40,7 @@ def collect(host):
     client = SSHClient(host, port=int(port), pkey=key, allow_agent=False, keepalive_seconds=0)
     output = client.run_command("sh -s")
     output.stdin.write(text)
-    client._eagain(output.channel.send_eof)
+    client.eagain(output.channel.send_eof)
     Path("out", host).write_text("\\n".join(output.stdout))
 
 Pool(int(fanout)).map(collect, hosts)
