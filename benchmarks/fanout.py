@@ -38,7 +38,7 @@ Rounds = Callable[[int], Round]
 SAMPLE_SECONDS = 0.25
 GPUS, REPLICATES, ROUND_TRIP = 8, 3, 0.05
 # OpenSSH's own first choice is post-quantum, and would cost the tools that use it far more CPU.
-QUICK_ALGORITHMS = ("-o", "KexAlgorithms=curve25519-sha256", "-o", "Ciphers=aes128-gcm@openssh.com")
+QUICK_ALGORITHMS = "KexAlgorithms curve25519-sha256@libssh.org\nCiphers aes128-gcm@openssh.com\n"
 TOOLS: dict[str, Tool] = {
     "fleet": tools.fleet_run,
     "ssh": tools.ssh_loop,
@@ -55,7 +55,7 @@ def work_of(folder: Path, *steps: object) -> Work:
     probes = [step for step in fleet.plan(job).job.steps if isinstance(step, ProbeStep)]
     agents = (standalone_script(Request(step), tools.MARKER) for step in probes)
     script = folder / "job.sh"
-    script.write_text("".join(f"python3 - <<'END-OF-AGENT'\n{agent}END-OF-AGENT\n" for agent in agents))
+    script.write_text("".join(f"python3 -S - <<'END-OF-AGENT'\n{agent}END-OF-AGENT\n" for agent in agents))
     return Work(
         job, script, sum(1 if step.probe.needs == "nothing" else GPUS * step.replicates for step in probes)
     )
@@ -68,8 +68,8 @@ def rounds(options: argparse.Namespace, with_gpus: bool = False) -> Iterator[Rou
         root = Path(stack.enter_context(tempfile.TemporaryDirectory()))
         os.environ["XDG_STATE_HOME"] = str(root / "state")
         os.environ.pop("SSH_AUTH_SOCK", None)
-        # Both ends offer only these, so every tool is held to them.
-        sshd = Sshd(root, config="\n".join(QUICK_ALGORITHMS[1::2]))
+        # The server offers only these, so every tool is held to them.
+        sshd = Sshd(root, config=QUICK_ALGORITHMS)
         port, steps = sshd.port, ["config"]
         if with_gpus:
             steps.append({"probe": "active", "replicates": REPLICATES})  # type: ignore[arg-type]
@@ -125,6 +125,7 @@ def routes(options: argparse.Namespace) -> None:
     with rounds(options) as fresh, Cluster(fresh(0).folder) as cluster:
         cluster.add_node("site")
         joining, config = ("--ray-address", cluster.address), str(fresh(0).sshd.ssh_config)
+        not_plain = fresh(0).write("ssh_config", QUICK_ALGORITHMS + Path(config).read_text())
 
         def by(*words: str, **settings: object) -> Tool:
             return lambda turn: turn.call(*turn.fleet_command(**settings), *words, **cluster.env)
@@ -132,7 +133,7 @@ def routes(options: argparse.Namespace) -> None:
         contenders = {
             "paramiko": by(),
             "paramiko, --ray": by("--ray"),
-            "ssh": by(options=QUICK_ALGORITHMS),
+            "ssh": by("--ssh-config", str(not_plain)),
             "command": by(via="command", command=["env"]),
             "local": by(via="local"),
             "ray": by(*joining, via="ray", address="site"),

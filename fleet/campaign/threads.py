@@ -52,7 +52,7 @@ def in_threads(tasks: Mapping[str, Task], access: Access, at_once: int) -> Batch
         except Exception as error:
             # Even a bug, or a controller out of file descriptors, costs only this host.
             why = f"The controller failed while talking to this host: {type(error).__name__}: {error}"
-            hint = "Try again, with a lower --fanout if the controller ran out of something."
+            hint = "Try again with a lower --fanout, and please report it."
             return Ended(HostError("internal-error", why, hint))
         return Ended()
 

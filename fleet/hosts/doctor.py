@@ -68,7 +68,9 @@ def validated(shape: type[Shape], answer: dict[str, Any]) -> Shape:
         return _adapter(shape).validate_python(answer)
     except ValidationError:
         raise HostError(
-            "malformed-record", "The node's answer has the wrong shape.", "Check the host."
+            "malformed-record",
+            "The node's answer has the wrong shape.",
+            "Run it again; if it recurs, do not trust this host.",
         ) from None
 
 

@@ -14,8 +14,8 @@ from tests.rig.campaigns import table, write_inventory, write_job
 from tests.rig.cluster import Cluster
 from tests.rig.command import FLEET
 from tests.rig.gpus import recording
+from tests.rig.networks import two_sites
 from tests.rig.restarts import Machine
-from tests.rig.sites import two_sites
 
 pytestmark = pytest.mark.skipif(os.geteuid() != 0, reason="an sshd in a network namespace needs root")
 

@@ -82,7 +82,7 @@ class _Trial:
                 server.ssh_config.read_text().replace("Host *", f"Host {route}*\n  HostName 127.0.0.1")
                 for route, server in self._servers.items()
             )
-            + "Host ssh*\n  ProxyUseFdpass no\n  RequiredRSASize 2048\n  KexAlgorithms curve25519-sha256\n"
+            + "Host ssh*\n  KexAlgorithms curve25519-sha256\n"
         )
         self._tape = recording(folder / "dies.json", DIES, replicates=REPLICATES)
 

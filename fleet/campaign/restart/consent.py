@@ -9,8 +9,8 @@ from fleet.campaign.progress.journal import Journal
 from fleet.campaign.progress.saved import Part
 from fleet.errors import InputError
 from fleet.records import Host, Plan, RebootStep
-from fleet.text import listed, to_json
-from fleet.transport.connect import Route, route
+from fleet.text import counted, listed, to_json
+from fleet.transport.connect import Access, Route, route, target
 
 
 def to_be_restarted(plan: Plan) -> tuple[Host, ...]:
@@ -32,25 +32,29 @@ def get_consent(plan: Plan, yes: bool, confirm: Callable[[Plan], bool] | None) -
     if not yes and not (confirm and confirm(plan)):
         raise InputError(
             "restart-not-confirmed",
-            f"The job {plan.job.name} would restart hosts ({count}). Nothing was done.",
+            f"The job {plan.job.name} would restart {counted(count, 'host')}. Nothing was done.",
             "See the plan with --dry-run, and confirm it with --yes.",
         )
 
 
 def restart_terms(host: Host, options: Options) -> str:
     """A digest of which machine is restarted, and how. An SSH alias counts as where it leads."""
-    return _digest(host, route(host, options.access()), options)
+    access = options.access()
+    return _digest(host, route(host, access), options, access)
 
 
 def terms_of(plan: Plan, options: Options) -> dict[str, str]:
     hosts = to_be_restarted(plan)
-    routes = routes_of(hosts, options)
-    return {host.name: _digest(host, routes[host.name], options) for host in hosts}
+    routes, access = routes_of(hosts, options), options.access()
+    return {host.name: _digest(host, routes[host.name], options, access) for host in hosts}
 
 
-def _digest(host: Host, way: Route, options: Options) -> str:
+def _digest(host: Host, way: Route, options: Options, access: Access) -> str:
     cluster = [host.from_node, options.ray_address] if host.via == "ray" or host.from_node else None
-    terms = to_json([host.via, host.address or host.name, cluster, host.options, way.words, host.reboot])
+    leads_to = target(host, access)
+    terms = to_json(
+        [host.via, host.address or host.name, cluster, host.options, way.words, leads_to, host.reboot]
+    )
     return hashlib.sha256(terms.encode()).hexdigest()
 
 
