@@ -16,6 +16,8 @@ def main() -> NoReturn:
     _fix_exit_status(Exit.CRASHED)
     # Most of a short command is imports, which make many objects and no garbage.
     gc.set_threshold(100_000)
+    # Once NumPy is loaded, its idle threads would spin on every core for 2**26 cycles.
+    os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "12")
     status: int = Exit.CRASHED
     try:
         status = _run()
@@ -25,6 +27,7 @@ def main() -> NoReturn:
             status = _status_of(error)
             _explain(error, status)
     _fix_exit_status(status)
+    gc.freeze()  # Or shutting down would look through every object once more.
     sys.exit(status)
 
 
