@@ -1,9 +1,9 @@
 # A node that is ready to be probed over SSH. It holds nothing of fleet: the agent travels with each run.
-# This file has not been built; docs/hosts.md says how to use it.
+# This file has not been built; docs/nodes.md says how to use it.
 FROM python:3.12-slim-bookworm
 
-# At most the "CUDA Version" that nvidia-smi shows on the hosts. 12.8 covers Volta to Blackwell.
-ARG CUDA=12.8
+# Only for CuPy, which fingerprints do not need. 12.9 compiles for Pascal to Blackwell, sm_103 included.
+ARG CUDA=12.9
 
 RUN apt-get update \
     && apt-get install -y --no-install-recommends openssh-server \

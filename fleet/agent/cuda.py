@@ -53,8 +53,9 @@ def _call(name: str, *arguments: object) -> None:
         message = f"Other work holds the GPU or its memory (driver error {status})."
         raise Failure("gpu-busy", message, "Try again when it is idle.")
     if status:
-        hint = "Look for Xid errors in the host's kernel log."
-        raise Failure("cuda-error", f"{name} failed with driver error {status}.", hint)
+        raise Failure(
+            "cuda-error", f"{name} failed with driver error {status}.", "Run `dmesg | grep Xid` there."
+        )
 
 
 def _new(kind: Any, name: str, *arguments: object) -> Any:

@@ -46,7 +46,7 @@ def answer(options: dict) -> dict:
         problems.append(error)
     if any(gpu["state"] == "lost" for gpu in report["gpus"]):
         problems.append(
-            Failure("gpu-lost", "NVML cannot reach a GPU.", "Look for Xid errors in the kernel log.")
+            Failure("gpu-lost", "The NVIDIA driver cannot reach a GPU.", "Run `dmesg | grep Xid` there.")
         )
     try:
         _check_cupy(report["cupy"], working)

@@ -63,14 +63,14 @@ def _started() -> ctypes.CDLL | Failure:
     if not statuses:
         return Failure(
             "driver-hung",
-            f"The host answers, but its NVIDIA driver hangs: NVML did not start within {START_SECONDS} s.",
-            "Look for Xid errors in its kernel log. It usually takes a reboot.",
+            f"The host answers, but its NVIDIA driver hangs: it did not start within {START_SECONDS} s.",
+            "Run `dmesg | grep Xid` there. It usually takes a reboot.",
         )
     if statuses[0] == _MISMATCH:
         raise libraries.mismatch()
     if statuses[0]:
-        cause = "the NVIDIA driver is not loaded" if statuses[0] == _NOT_LOADED else f"error {statuses[0]}"
-        raise Failure("no-gpu", f"NVML did not start: {cause}.", hint)
+        cause = "is not loaded" if statuses[0] == _NOT_LOADED else f"did not start (NVML error {statuses[0]})"
+        raise Failure("no-gpu", f"The NVIDIA driver {cause}.", hint)
     return library
 
 

@@ -41,6 +41,6 @@ def megahertz(cycles: Iterable[int], nanoseconds: Iterable[int]) -> list[float]:
 def not_a_permutation() -> Failure:
     return Failure(
         "block-id-integrity",
-        "A launch's block IDs and tickets were not a permutation.",
+        "The GPU gave an answer that fleet's kernel cannot give: blocks are missing or doubled.",
         "The kernel did not run as written. Do not trust this host, and run the `block-id` job there.",
     )

@@ -22,5 +22,7 @@ def gpus(request: dict) -> list[dict]:
 def rows(request: dict, gpu: dict, replicate: int) -> list[dict]:
     takes = gpu["steps"].get(str(request["index"])) or gpu["steps"].get("*", [])
     if replicate >= len(takes):
-        raise Failure("bad-recording", f"The recording has only {len(takes)} replicates.", "Ask for fewer.")
+        raise Failure(
+            "bad-recording", f"The recording has only {len(takes)} replicates.", "Lower --replicates."
+        )
     return takes[replicate]

@@ -34,7 +34,7 @@ class Gpu:
             raise Failure(
                 "wrong-gpu",
                 "CUDA offered another GPU than the one asked for by UUID.",
-                "Check for a layer that remaps GPUs on this host.",
+                "Something on this host redirects CUDA calls: do not trust its results.",
             )
         self.sm_count: int = visible[0]["sm_count"]
         self.compute_capability: str = visible[0]["compute_capability"]

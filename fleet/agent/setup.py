@@ -16,6 +16,7 @@ from .failure import Failure
 
 NEWEST_CUDA = (13, 99)
 OLDEST_GPU_FOR_CUDA_13 = (7, 5)
+OLDEST_CUDA_FOR_ARM = (12, 3)
 FREE_BYTES = 3 << 29
 ELSEWHERE = "Set the host's `work_dir` to a folder that is writable, executable and has 1.5 GiB free."
 # CuPy 13, the last for Python 3.9, does not look for NVRTC among the installed wheels.
@@ -27,7 +28,7 @@ PRELOAD = (
 
 def answer(options: dict) -> dict:
     folder = os.path.abspath(os.path.expanduser(options["folder"]))
-    packages = packages_for(nvml.cuda(), _oldest_gpu())
+    packages = packages_for(nvml.cuda(), _oldest_gpu(), os.uname().machine)
     _check_folder(folder)
     pip = _existing_pip()
     if not options["dry_run"]:
@@ -49,8 +50,8 @@ def _oldest_gpu() -> tuple[int, ...]:
     return min(_version(device["compute_capability"]) for device in devices)
 
 
-def packages_for(driver_cuda: str | None, oldest_gpu: tuple[int, ...]) -> list[str]:
-    """NVRTC is never newer than the driver, which could not load what it compiles."""
+def packages_for(driver_cuda: str | None, oldest_gpu: tuple[int, ...], processor: str) -> list[str]:
+    """NVRTC is no newer than the driver, which could not load its PTX, unless there is no such wheel."""
     newest = NEWEST_CUDA if oldest_gpu >= OLDEST_GPU_FOR_CUDA_13 else (12, 99)
     major, minor = min(_version(driver_cuda or "0.0"), newest)
     if major < 12:
@@ -59,6 +60,9 @@ def packages_for(driver_cuda: str | None, oldest_gpu: tuple[int, ...]) -> list[s
             f"The driver runs CUDA {driver_cuda or 'of no known version'}, and setup needs 12.0 or newer.",
             "Update the driver to 525 or newer, or install a CuPy yourself and set the host's `python`.",
         )
+    if processor == "aarch64":
+        # CuPy compiles to machine code, which a driver of the same major version does load.
+        major, minor = max((major, minor), OLDEST_CUDA_FOR_ARM)
     return [f"cupy-cuda{major}x>=13.6,<15", f"cuda-toolkit[nvrtc,cudart]>={major},<{major}.{minor + 1}"]
 
 

@@ -86,7 +86,7 @@ def _measure(request: dict, gpu: dict, shared: dict, just_used: bool) -> list[di
     from . import child
 
     if "error" in gpu:
-        raise Failure("gpu-lost", gpu["error"], "Look for Xid errors in the host's kernel log.")
+        raise Failure("gpu-lost", gpu["error"], "Run `dmesg | grep Xid` there.")
     child.wait_for_last()
     busy = survey.is_busy(gpu["uuid"], just_used=just_used and not request["allow_busy"])
     if busy and not request["allow_busy"]:

@@ -41,7 +41,9 @@ def survey() -> dict:
     gpus = []
     for index, board in enumerate(physical):
         if not board["uuid"] and not board.get("forbidden"):
-            gpus.append({"uuid": f"index-{index}", "model": None, "error": "NVML cannot reach this GPU."})
+            gpus.append(
+                {"uuid": f"index-{index}", "model": None, "error": "The driver cannot reach this GPU."}
+            )
         for part in board.get("slices") or ([board] if board["uuid"] else []):
             parent = None if part is board else board["uuid"]
             place = {"mig_parent": parent, "serial": board["serial"], "pci_id": board["pci_id"]}
@@ -101,7 +103,7 @@ def _shows_work(device: nvml.Device, just_used: bool) -> bool:
 def in_use() -> list[str]:
     """The GPUs whose work a restart would end, visible or not.
 
-    None if the driver cannot be asked: a restart is then what mends it.
+    It is empty if the driver cannot be asked: a restart is then what mends it.
     """
     try:
         uuids = [part["uuid"] for board in boards() for part in (board, *board.get("slices", ()))]

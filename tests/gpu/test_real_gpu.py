@@ -1,9 +1,10 @@
-"""Needs a real, idle NVIDIA GPU and CuPy; skipped elsewhere."""
+"""Needs a real, idle NVIDIA GPU; skipped elsewhere."""
 
 import shutil
 import subprocess
 import sys
-from importlib.util import find_spec
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 
 import numpy as np
 import pytest
@@ -14,13 +15,24 @@ from tests.rig.command import ROOT
 
 pytestmark = [
     pytest.mark.gpu,
-    pytest.mark.skipif(not (shutil.which("nvidia-smi") and find_spec("cupy")), reason="needs a GPU and CuPy"),
+    pytest.mark.skipif(not shutil.which("nvidia-smi"), reason="needs a GPU"),
 ]
 
 
-def in_fresh_process(code):
-    """So that this process never holds the GPU, which would then be busy."""
-    return subprocess.run([sys.executable, "-c", code], cwd=ROOT, capture_output=True, text=True)
+@contextmanager
+def other_process(seconds_at_a_time):
+    """Holds the GPU, which this process must never do, and keeps it at work unless the time is 0."""
+    code = (
+        "import sys; from fleet.agent.bursts import hears_other_work as work; work(0); print(flush=True)\n"
+        f"while {seconds_at_a_time}: work({seconds_at_a_time})\nsys.stdin.read()"
+    )
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    with subprocess.Popen([sys.executable, "-c", code], cwd=ROOT, **pipes) as other:
+        try:
+            other.stdout.readline()
+            yield
+        finally:
+            other.kill()
 
 
 def test_a_campaign_measures_the_gpus_that_nvidia_smi_lists(tmp_path):
@@ -28,6 +40,7 @@ def test_a_campaign_measures_the_gpus_that_nvidia_smi_lists(tmp_path):
     rows = fleet.open_dataset(tmp_path).read("fingerprints")
     listed = subprocess.check_output(["nvidia-smi", "--query-gpu=uuid", "--format=csv,noheader"], text=True)
     assert set(rows.gpu_uuid) <= set(listed.split())
+    assert not rows.disturbed.any()
     assert rows.temperature_c.between(5, 100).all()
     for _, (first, second) in rows[rows.channel == "latency"].groupby("gpu_uuid")["values"]:
         assert np.corrcoef(first, second)[0, 1] > 0.99
@@ -37,21 +50,38 @@ def test_a_campaign_measures_the_gpus_that_nvidia_smi_lists(tmp_path):
 
 
 def test_a_wrong_block_id_is_caught():
-    finished = in_fresh_process(
-        "from fleet.agent import race, sources\n"
-        "files = sources.files()\n"
-        "files['kernels/race.cu'] = files['kernels/race.cu'].replace("
-        "'if (block >= gridDim.x) return;', 'if (block == 1) block = 0;')\n"
-        "race.run(race.Race(launches=2, batched=True), 256)\n"
+    """The race is compiled afresh, with a fault that its tally must find."""
+    code = (
+        "from fleet.agent import cuda, images, race\n"
+        "from scripts.build_kernels import KERNELS, compile_source\n"
+        "source = (KERNELS / 'race.cu').read_text()\n"
+        "source = source.replace('if (block >= gridDim.x) return;', 'if (block == 1) block = 0;')\n"
+        "target = cuda.target('race')\n"
+        "images.by_target = lambda _: {target: compile_source(source, target, int(cuda.version()[:2]))}\n"
+        "race.Race(launches=2, batched=True).measure(cuda.attribute(cuda.SM_COUNT))\n"
     )
+    finished = subprocess.run([sys.executable, "-c", code], cwd=ROOT, capture_output=True, text=True)
     assert "block-id-integrity" in finished.stderr
 
 
 def test_a_gpu_in_use_is_left_alone():
-    holder = "import cupy, sys; held = cupy.empty(1); print(flush=True); sys.stdin.read()"
-    with subprocess.Popen(
-        [sys.executable, "-c", holder], stdin=subprocess.PIPE, stdout=subprocess.PIPE
-    ) as other:
-        other.stdout.readline()
+    with other_process(0):
         _, failures = run_step({}, "active")
-    assert [failure.code for failure in failures] == ["gpu-busy"]
+    assert "gpu-busy" in [failure.code for failure in failures]
+
+
+@pytest.mark.parametrize("work", [0, 0.05])
+def test_the_timer_tells_a_process_at_work_from_one_that_waits(work):
+    with other_process(work):
+        results, _ = run_step({}, "active", options={"channels": "verdict"}, allow_busy=True)
+    assert {row["disturbed"] for result in results for row in result.rows if row["busy"]} == {bool(work)}
+
+
+def test_two_runs_at_once_both_get_clean_fingerprints():
+    def measure(_):
+        return run_step({}, "active", replicates=3, options={"channels": "verdict"})
+
+    with ThreadPoolExecutor() as pool:
+        for results, failures in pool.map(measure, range(2)):
+            assert failures == []
+            assert not any(row["disturbed"] or row["busy"] for result in results for row in result.rows)

@@ -5,8 +5,9 @@ import numpy as np
 import pytest
 
 from fleet.planning.jobs import load_job
+from fleet.planning.probe_files import read_probe
 from fleet.records import ProbeStep
-from fleet.transport.bundle import builtin_probes, read_probe
+from fleet.transport.bundle import builtin_probes
 from tests.rig.gpus import fake_gpus
 from tests.study.probing import outcome, study_gpus
 

@@ -30,7 +30,7 @@ def test_a_ready_host_with_its_versions(node):
     fake_gpus(node.folder, [{"die": 1}, {"die": 2, "busy": True}], driver="580.65", cuda=13010)
     (host,) = fleet_json("doctor", *node.targets(), "--ssh-config", node.ssh_config)["hosts"]
     assert (host["status"], host["kernel_ran"], host["problems"]) == ("ready", True, [])
-    assert (host["driver"], host["cuda"], host["compiler"]) == ("580.65", "13.1", "nvrtc 13.0")
+    assert (host["driver"], host["cuda"], host["compiler"]) == ("580.65", "13.1", "nvrtc 12.9")
     assert [(gpu["uuid"], gpu["state"]) for gpu in host["gpus"]] == [
         (uuid_of(1), "idle"),
         (uuid_of(2), "busy"),
@@ -57,10 +57,9 @@ def test_strict_fails_on_unreadable_fields(tmp_path):
 @pytest.mark.parametrize(
     ("faults", "code", "words"),
     [
-        ({"no_nvrtc": True}, "cupy-broken", "libnvrtc.so.12"),
-        ({"nvml_init_error": 18}, "no-gpu", "differ in version"),
+        ({"nvml_init_error": 18}, "driver-mismatch", "differ in version"),
         ({"cuda_init_error": 802}, "cuda-unavailable", "802"),
-        ({"gpus": [{"die": 1, "lost": True}, {"die": 2}]}, "gpu-lost", "NVML"),
+        ({"gpus": [{"die": 1, "lost": True}, {"die": 2}]}, "gpu-lost", "cannot reach"),
     ],
 )
 def test_faults_are_named(node, faults, code, words):
@@ -70,10 +69,17 @@ def test_faults_are_named(node, faults, code, words):
     assert words in checkup.problems[0].message
 
 
+def test_a_broken_cupy_is_named_and_the_host_is_ready_all_the_same(node):
+    fake_gpus(node.folder, no_nvrtc=True)
+    checkup = examine(node)
+    assert (checkup.status, checkup.kernel_ran, checkup.cupy_problem.code) == ("ready", True, "cupy-broken")
+    assert "libnvrtc.so.12" in checkup.cupy_problem.message
+
+
 def test_no_kernel_is_tried_on_a_busy_gpu(node):
     fake_gpus(node.folder, [{"die": 1, "busy": True}], no_nvrtc=True)
     checkup = examine(node)
-    assert (checkup.problems, checkup.kernel_ran) == ((), False)
+    assert (checkup.problems, checkup.cupy_problem, checkup.kernel_ran) == ((), None, False)
 
 
 def test_two_cupys_are_listed(node):
@@ -83,8 +89,8 @@ def test_two_cupys_are_listed(node):
         (record / "METADATA").write_text(f"Name: {name}\nVersion: 14.0.0\n")
     node.env["PYTHONPATH"] += f":{node.home}/site"
     checkup = examine(node.restart())
-    assert (codes(checkup), checkup.cupy) == (
-        ["several-cupys"],
+    assert (checkup.cupy_problem.code, checkup.cupy) == (
+        "several-cupys",
         ("cupy-cuda12x 14.0.0", "cupy-cuda13x 14.0.0"),
     )
 

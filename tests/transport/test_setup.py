@@ -14,6 +14,7 @@ from packaging.requirements import Requirement
 import fleet as library
 from fleet.agent.failure import Failure
 from fleet.agent.setup import packages_for
+from fleet.planning.probe_files import read_probe
 from fleet.transport.connect import open_channel
 from fleet.transport.messages import Result
 from fleet.transport.session import Session
@@ -42,7 +43,6 @@ class Box(Sshd):
     def __init__(self, folder):
         super().__init__(folder)
         self.python = bare_python(folder / "system")
-        self.driver = shutil.copytree(FAKES, folder / "driver", ignore=shutil.ignore_patterns("cupy.*"))
         self.wheels = folder / "wheels"
         self.wheels.mkdir()
         cupy = {"cupy.py": (FAKES / "cupy.py").read_text(), "with-numpy.pth": sysconfig.get_path("purelib")}
@@ -51,7 +51,7 @@ class Box(Sshd):
         for version in ("12.4.1", "12.9.1", "13.0.0", "13.2.0"):
             wheel(self.wheels, "cuda_toolkit", version, {}, "Provides-Extra: nvrtc\nProvides-Extra: cudart\n")
         self.env = fake_gpus(folder, cuda=12060) | {
-            "PYTHONPATH": self.driver,
+            "PYTHONPATH": "",
             "PIP_NO_INDEX": 1,
             "PIP_FIND_LINKS": self.wheels,
             "PIP_CONFIG_FILE": "/dev/null",
@@ -88,12 +88,14 @@ def test_from_a_bare_box_to_a_working_probe(box):
     (plan,) = box.setup(dry_run=True)
     options = ["-i", box.inventory, "--ssh-config", box.ssh_config]
     assert (plan.status, plan.folder, list(box.home.iterdir())) == ("would-install", str(box.environment), [])
-    assert "[no-cupy]" in fleet("doctor", *options, status=1).stdout
+    assert "[no-cupy]" in fleet("doctor", *options).stdout
 
     assert "node0: installed" in fleet("setup", *options).stdout
     assert box.installed() == ["cuda_toolkit-12.4.1", "cupy_cuda12x-14.0.0"]
     assert list(site_packages(box.python).iterdir()) == []
-    records = list(Session(open_channel(box.host(), box.access), box.host()).run(request_for("active")))
+    (box.folder / "mine.py").write_text("import cupy\ndef measure(options, gpu):\n    return [{}]\n")
+    request = request_for(read_probe(box.folder / "mine.py"))
+    records = list(Session(open_channel(box.host(), box.access), box.host()).run(request))
     assert records[0].python == f"{box.environment}/bin/python"
     assert isinstance(records[-1], Result)
     assert "node0: already ready" in fleet("setup", *options).stdout
@@ -190,10 +192,15 @@ def test_a_noexec_folder_stops_no_probe_and_is_refused_for_installing(box, tmp_p
     ],
 )
 def test_the_wheels_fit_the_driver_and_the_gpu(driver, gpu, cupy, newest, too_new):
-    chosen, toolkit = map(Requirement, packages_for(driver, gpu))
+    chosen, toolkit = map(Requirement, packages_for(driver, gpu, "x86_64"))
     assert (chosen.name, newest in toolkit.specifier, too_new in toolkit.specifier) == (cupy, True, False)
+
+
+@pytest.mark.parametrize(("driver", "newest"), [("12.0", "<12.4"), ("12.2", "<12.4"), ("12.6", "<12.7")])
+def test_arm_has_no_wheels_before_cuda_12_3(driver, newest):
+    assert packages_for(driver, (9, 0), "aarch64")[1].endswith(newest)
 
 
 def test_a_driver_older_than_cuda_12():
     with pytest.raises(Failure, match="525"):
-        packages_for("11.8", (8, 0))
+        packages_for("11.8", (8, 0), "x86_64")
