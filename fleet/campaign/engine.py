@@ -58,12 +58,14 @@ class Campaign:
                 if isinstance(step, ProbeStep):
                     Probing(self, fan, index, step).run()
                 else:
+                    self._hang_up()
                     RollingRestart(self, fan, index, step).run()
 
     def _hang_up(self) -> None:
         """All at once, since each may take a second."""
         with ThreadPoolExecutor(max(1, len(self.sessions))) as pool:
-            pool.map(Session.close, list(self.sessions.values()))
+            while self.sessions:
+                pool.submit(self.sessions.popitem()[1].close)
 
     def _list(self, unlisted: list[Row]) -> None:
         hosts = {host.name: host for host in self.part.plan.hosts}

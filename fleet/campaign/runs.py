@@ -75,8 +75,11 @@ def extend(
 
     The step is saved on this machine, where `resume` can finish it, wherever the run began.
     """
-    saved = SavedRun(run_id)
-    with FanOut(options or Options()) as fan, saved.driving():
+    saved, options = SavedRun(run_id), options or Options()
+    # A run confined to some of this machine's GPUs stays so.
+    if (parts := saved.parts()) and options.visible_devices is None:
+        options = replace(options, visible_devices=parts[0].options.visible_devices)
+    with FanOut(options) as fan, saved.driving():
         tally = _progress(dataset, saved)
         chosen = tuple(
             host
@@ -196,7 +199,8 @@ def _standing(dataset: "Dataset", saved: SavedRun, tally: Tally | None) -> RunSu
 
 def _run_ids(dataset: "Dataset") -> set[str]:
     """The dataset's campaigns, even those that stored nothing."""
-    stored = {run_id for run_id in dataset.runs() if not run_id.startswith("import-")}
+    partitions = (*dataset.partitions("scopes"), *dataset.partitions("units"))
+    stored = {each["run_id"] for each in partitions if not each["run_id"].startswith("import-")}
     others = (saved for saved in saved_runs() if saved.run_id not in stored)
     return stored | {saved.run_id for saved in others if saved.dataset() == dataset.location}
 

@@ -1,6 +1,7 @@
 """What the dataset alone tells of a run, and steps that are added to one."""
 
 import shutil
+from dataclasses import replace
 
 import pytest
 
@@ -12,9 +13,10 @@ from fleet.campaign.progress.machine import machine_id
 from fleet.campaign.progress.tally import Tally
 from fleet.records import Host, Plan
 from fleet.store.dataset import Dataset
+from tests.rig.campaigns import write_job, write_probe
 from tests.rig.command import fleet as command
 from tests.rig.command import fleet_json
-from tests.rig.gpus import recording
+from tests.rig.gpus import fake_gpus, recording, uuid_of
 from tests.rig.sshd import free_port
 
 
@@ -117,3 +119,27 @@ def test_status_lists_every_run(store, hosts, job):
     ]
     shown = command("status", "--all", "--dataset", store.location).stdout.splitlines()
     assert shown[1].split() == [first, "active", "finished", "2", "0", "8", "0"]
+
+
+def test_an_added_step_never_widens_the_chosen_gpus(store, tmp_path, monkeypatch):
+    for name, value in fake_gpus(tmp_path, [{"die": 1}, {"die": 2}]).items():
+        monkeypatch.setenv(name, value)
+    plan = fleet.plan("active", replicates=1)
+    run_id = runs.run(plan, store, Options(visible_devices=uuid_of(2))).run_id
+    assert runs.extend(run_id, plan.job.steps[0], plan.hosts, store).succeeded == 2
+    assert {row["gpu_uuid"] for row in store.rows("units")} == {uuid_of(2)}
+
+
+def test_a_step_with_parts_reaches_all_its_hosts_at_once_and_is_not_resumed(store, hosts, tmp_path):
+    met = tmp_path / "met"
+    met.mkdir()
+    meet = f"open('{met}/%d' % os.getpid(), 'w')\nwhile len(os.listdir('{met}')) < 2: time.sleep(0.01)"
+    (step,) = fleet.plan(write_job(tmp_path, write_probe(tmp_path / "meet.py", meet))).job.steps
+    step = replace(step, parts={"a": {}, "b": {}})
+    run_id = runs.run(Plan(fleet.plan("config").job, hosts), store).run_id
+
+    assert runs.extend(run_id, step, hosts, store, Options(fanout=1)).succeeded == 4
+    with pytest.raises(KeyboardInterrupt):
+        runs.extend(run_id, step, hosts, store, on_event=interrupt)
+    resumed = runs.resume(run_id, store)
+    assert (resumed.state, resumed.succeeded) == ("finished", 4)

@@ -3,6 +3,7 @@
 import logging
 import os
 import pickle
+import resource
 import socket
 import sys
 import threading
@@ -32,6 +33,9 @@ CHECK_SECONDS = 1
 def main(address: str | None, workers: int, calls: Path) -> NoReturn:
     """Standard output gets a pickled refusal, or None once all is ready. The janitor ends this process."""
     node = None
+    # Each relayed command takes five files.
+    with suppress(ValueError):
+        resource.setrlimit(resource.RLIMIT_NOFILE, resource.getrlimit(resource.RLIMIT_NOFILE)[1:] * 2)  # type: ignore[arg-type]
     with os.fdopen(os.dup(1), "wb") as answer:
         os.dup2(2, 1)
         try:
