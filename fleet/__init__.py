@@ -10,31 +10,29 @@ from fleet.errors import FleetError, HostError, InputError, StoreError
 
 _EXPORTS = {
     "calibrations": ["calibrate"],
-    "campaigns": ["plan", "resume", "run", "status"],
+    "campaigns": ["list_runs", "plan", "resume", "run", "status"],
     "configuration": ["compare", "config_hash"],
     "datasets": ["compact", "export", "import_published", "open_dataset", "query"],
-    "dies": ["dies", "export_dies", "watch"],
-    "enrolling": ["enroll"],
+    "dies": ["dies", "export_dies", "rename_die", "retire", "show_die", "watch"],
     "hosts": ["doctor", "setup"],
     "replay": ["demo"],
     "reporting": ["report"],
     "scheduling": ["add_schedule", "list_schedules", "remove_schedule", "serve", "tick"],
-    "verdicts": ["census", "identify", "verify"],
+    "verdicts": ["census", "enroll", "identify", "verify"],
 }
 _HOME = {name: module for module, names in _EXPORTS.items() for name in names}
 
 if TYPE_CHECKING:
     from fleet.api.calibrations import calibrate
-    from fleet.api.campaigns import plan, resume, run, status
+    from fleet.api.campaigns import list_runs, plan, resume, run, status
     from fleet.api.configuration import compare, config_hash
     from fleet.api.datasets import compact, export, import_published, open_dataset, query
-    from fleet.api.dies import dies, export_dies, watch
-    from fleet.api.enrolling import enroll
+    from fleet.api.dies import dies, export_dies, rename_die, retire, show_die, watch
     from fleet.api.hosts import doctor, setup
     from fleet.api.replay import demo
     from fleet.api.reporting import report
     from fleet.api.scheduling import add_schedule, list_schedules, remove_schedule, serve, tick
-    from fleet.api.verdicts import census, identify, verify
+    from fleet.api.verdicts import census, enroll, identify, verify
 else:
 
     def __getattr__(name: str) -> object:
@@ -65,16 +63,20 @@ __all__ = [
     "export_dies",
     "identify",
     "import_published",
+    "list_runs",
     "list_schedules",
     "open_dataset",
     "plan",
     "query",
     "remove_schedule",
+    "rename_die",
     "report",
     "resume",
+    "retire",
     "run",
     "serve",
     "setup",
+    "show_die",
     "status",
     "tick",
     "verify",

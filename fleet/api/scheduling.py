@@ -2,17 +2,17 @@
 
 import os
 import threading
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from datetime import UTC, datetime
 from pathlib import Path
 
 from fleet.campaign.events import OnEvent
-from fleet.campaign.schedules import registry
-from fleet.campaign.schedules.registry import Order, Outcome, Schedule
-from fleet.campaign.schedules.timing import read_timing
-from fleet.errors import InputError
 from fleet.locations import DEFAULT_DATASET
 from fleet.records import Plan
+from fleet.schedules import registry
+from fleet.schedules.registry import Order, Outcome, Schedule
+from fleet.schedules.ticking import run_due
+from fleet.schedules.timing import read_timing
 
 POLL_SECONDS = 1
 
@@ -27,6 +27,7 @@ def add_schedule(
     timezone: str | None = None,
     name: str | None = None,
     hook: str | None = None,
+    metrics: str | Path | None = None,
     inventory: str | Path | None = None,
     limit: str | None = None,
     replicates: int | None = None,
@@ -46,21 +47,10 @@ def add_schedule(
     addresses and with these commands. `hook` is a shell command, run after a failure or a mismatch.
     """
     # Imported here: most ticks find nothing due, and should not pay for Parquet.
-    from fleet.api import campaigns
-    from fleet.api.scheduled_run import planned
-    from fleet.campaign.schedules.consent import consent_for
-    from fleet.store.addresses import has_credentials
-    from fleet.store.dataset import Dataset
+    from fleet.schedules.adding import agreed, dataset_location
 
     now = datetime.now(UTC)
     timing, due = read_timing(every, at, cron, timezone, now)
-    campaigns.check_ssh_config(ssh_config)
-    if has_credentials(dataset):
-        raise InputError(
-            "bad-schedule",
-            "A schedule saves no credentials, so its runs could not use those in the dataset's URI.",
-            "Put them in the AWS credentials file, or in the environment of `tick` or `serve`.",
-        )
     order = Order(
         folder=str(Path.cwd()),
         job=str(job),
@@ -69,20 +59,16 @@ def add_schedule(
         limit=limit,
         replicates=replicates,
         options={key: str(value) for key, value in (options or {}).items()},
-        dataset=Dataset(dataset).location,
+        dataset=dataset_location(dataset),
         ssh_config=None if ssh_config is None else str(ssh_config),
         accept_new=accept_new,
         ray_address=ray_address,
         allow_busy=allow_busy,
-        visible_devices=os.environ.get(campaigns.VISIBLE_DEVICES),
+        visible_devices=os.environ.get("CUDA_VISIBLE_DEVICES"),
     )
-    if order.inventory and Path(order.inventory).exists() and not Path(order.inventory).is_file():
-        raise InputError(
-            "bad-schedule", f"Each run reads the inventory again, so {inventory} must be a file."
-        )
-    with planned(order) as plan:
-        campaigns.get_consent(plan, yes or dry_run, confirm_restart)
-    schedule = Schedule(name or plan.job.name, now, timing, order, hook, consent_for(plan, order), due)
+    job_name, consent = agreed(order, yes or dry_run, confirm_restart)
+    saved_metrics = None if metrics is None else str(Path(metrics).expanduser())
+    schedule = Schedule(name or job_name, now, timing, order, hook, consent, due, metrics=saved_metrics)
     return schedule if dry_run else registry.create(schedule, name)
 
 
@@ -98,12 +84,9 @@ def remove_schedule(name: str) -> None:
 def tick(
     *, on_event: OnEvent | None = None, on_outcome: Callable[[Outcome], None] | None = None
 ) -> list[Outcome]:
-    """Run each schedule that is due, one after another, but for those that another process is running.
-
-    The process's working folder is the schedule's own for the length of a run.
-    """
+    """Run each schedule that is due, one after another, but for those that another process is running."""
     outcomes = []
-    for outcome in _run_due(on_event, set()):
+    for outcome in run_due(on_event, set()):
         outcomes.append(outcome)
         if on_outcome:
             on_outcome(outcome)
@@ -120,36 +103,7 @@ def serve(
     stop = stop or threading.Event()
     damaged: set[str] = set()
     while not stop.is_set():
-        for outcome in _run_due(on_event, damaged):
+        for outcome in run_due(on_event, damaged):
             if on_outcome:
                 on_outcome(outcome)
         stop.wait(POLL_SECONDS)
-
-
-def _run_due(on_event: OnEvent | None, damaged: set[str]) -> Iterator[Outcome]:
-    """A schedule that cannot be read is reported once, and joins `damaged`."""
-    for name in registry.saved_names():
-        try:
-            outcome = _run_if_due(name, on_event)
-        except InputError as error:
-            failure = Outcome(name, None, "", datetime.now(UTC), failures=(f"[{error.code}] {error}",))
-            outcome = None if name in damaged else failure
-            damaged.add(name)
-        if outcome:
-            yield outcome
-
-
-def _run_if_due(name: str, on_event: OnEvent | None) -> Outcome | None:
-    # A look first, which takes no claim: `list` would show a claim as a run.
-    if not _is_due(registry.look_up(name)):
-        return None
-    with registry.claim(name) as schedule:
-        if not schedule or not _is_due(schedule):
-            return None
-        from fleet.api.scheduled_run import ScheduledRun
-
-        return ScheduledRun(schedule, on_event).carry_out()
-
-
-def _is_due(schedule: Schedule | None) -> bool:
-    return bool(schedule and schedule.due and (schedule.underway or schedule.due <= datetime.now(UTC)))

@@ -14,8 +14,6 @@ from fleet.text import printable
 
 commands = typer.Typer()
 
-STAGED = "Then the demo swapped one die under its old UUID, passed another off as two GPUs, and ran again."
-
 
 @commands.command()
 def demo(
@@ -25,21 +23,29 @@ def demo(
     ] = None,
     json: options.Json = False,
 ) -> None:
-    """Replay recorded H200s through a whole campaign. Needs no GPU and no network."""
+    """Replay an enrolment, a swap, a ban and the audit on recorded H200s. Needs no GPU and no network."""
     from fleet.reports.terminal import print_report
 
     with live_progress(dataset or "") as progress:
         shown = fleet.demo(dataset=dataset, html=html, on_event=progress)
     if json:
-        reports = {kind: getattr(shown, kind).to_dict() for kind in ("pooled", "temporal", "census")}
+        reports = {kind: getattr(shown, kind).to_dict() for kind in ("audit", "pooled", "temporal", "census")}
         print_json({"replayed": True, "run_ids": shown.run_ids, **reports})
         return
-    print_report(shown.pooled)
-    print(f"\n{STAGED}\n")
-    found = [
-        each for report in (shown.temporal, shown.census) for each in report.findings if each.level == "alert"
-    ]
-    print_report(replace(shown.census, title="What the second campaign found", findings=found))
+    story = shown.story
+    chapters = {
+        "1. Eight recorded H200s on two hosts are enrolled: fleet enroll": story.enrolment.summary(),
+        "2. A card is swapped for another that reports the same UUID: fleet verify": story.swap.summary(),
+        f"3. {story.banned} is banned with `fleet dies watch`, and returns on the other host under a new UUID: "
+        "fleet verify": story.comeback.summary(),
+    }
+    print("This is a replay of recorded GPUs. Nothing is measured.")
+    for chapter, report in chapters.items():
+        print(f"\n{chapter}")
+        alerts = [finding for finding in report.findings if finding.level == "alert"]
+        print_report(replace(report, findings=alerts, sections=[]))
+    print("\n4. The operator looks back: fleet report audit")
+    print_report(replace(shown.audit, findings=[], sections=shown.audit.sections[:1]))
     if html:
         print(printable(f"\nWrote {html}"))
-    print("\nThat was a replay. On a machine with GPUs: fleet run active, then fleet report pooled.")
+    print("\nOn a machine with GPUs: fleet enroll, and later fleet verify.")

@@ -11,12 +11,13 @@ from fleet.cli import options as shared
 from fleet.cli.output import Exit, print_json
 from fleet.cli.progress import Progress, live_progress
 from fleet.cli.prompts import confirm_restart
+from fleet.cli.verdicts import Metrics
 from fleet.locations import DEFAULT_DATASET
 from fleet.text import counted, plain, printable
 
 if TYPE_CHECKING:
     from fleet.campaign.events import Event, OnEvent
-    from fleet.campaign.schedules.registry import Outcome, Schedule
+    from fleet.schedules.registry import Outcome, Schedule
 
 commands = typer.Typer()
 group = typer.Typer(help="Timed and repeated runs.", no_args_is_help=True)
@@ -37,6 +38,7 @@ def add(
     hook: Annotated[
         str | None, typer.Option(metavar="COMMAND", help="A shell command to run on a failure or a mismatch.")
     ] = None,
+    metrics: Metrics = None,
     inventory: shared.Inventory = None,
     limit: shared.Limit = None,
     replicates: Annotated[int | None, typer.Option(metavar="N", help="As in `fleet run`.")] = None,
@@ -60,6 +62,7 @@ def add(
         timezone=timezone,
         name=name,
         hook=hook,
+        metrics=metrics,
         inventory=inventory,
         limit=limit,
         replicates=replicates,
@@ -113,10 +116,8 @@ def tick(json: shared.Json = False) -> None:
     with live_progress(DEFAULT_DATASET) as progress:
         outcomes = fleet.tick(on_event=_watched(progress), on_outcome=None if json else _print_outcome)
     if json:
-        print_json({"runs": [{"status": outcome.status, **plain(outcome)} for outcome in outcomes]})
-    statuses = {outcome.status for outcome in outcomes}
-    if statuses - {"ok"}:
-        raise typer.Exit(Exit.NEGATIVE if "mismatch" in statuses else Exit.SOME_FAILED)
+        print_json({"runs": [outcome.to_dict() for outcome in outcomes]})
+    raise typer.Exit(min(filter(None, (outcome.exit_status for outcome in outcomes)), default=Exit.DONE))
 
 
 @group.command()
@@ -135,7 +136,7 @@ def timer(
     ] = None,
 ) -> None:
     """Print a systemd service and timer, or a crontab line, that tick each minute."""
-    from fleet.campaign.schedules.timer import cron_line, systemd_units, write_units
+    from fleet.schedules.timer import cron_line, systemd_units, write_units
 
     if cron and write:
         raise fleet.InputError(
@@ -177,7 +178,7 @@ def _document(schedule: "Schedule") -> dict[str, object]:
         "due": schedule.due,
         "dataset": schedule.order.dataset,
         "restarts": list(schedule.consent),
-        "last": schedule.last and {"status": schedule.last.status, **plain(schedule.last)},
+        "last": schedule.last and schedule.last.to_dict(),
     }
 
 
@@ -199,7 +200,7 @@ def _print_schedule(schedule: "Schedule") -> None:
 
 
 def _outcome_lines(outcome: "Outcome") -> list[str]:
-    details = filter(None, [*outcome.mismatches, *outcome.failures, outcome.hook_error])
+    details = filter(None, [*outcome.mismatches, *outcome.failures, *outcome.skipped, outcome.hook_error])
     head = f"{outcome.status}: {outcome.run_id or 'no run'}, {counted(outcome.succeeded, 'unit')} stored"
     return [head, *(f"  {detail}" for detail in details)]
 

@@ -13,6 +13,7 @@ class Kind:
 
 # `fleet report all` shows them in this order.
 KINDS = {
+    "audit": Kind("audit"),
     "pooled": Kind("pooled"),
     "verification": Kind("verification"),
     "census": Kind("census"),

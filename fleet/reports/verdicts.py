@@ -4,85 +4,81 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
+from fleet.analysis.verdicts.decision import UNCALIBRATED
 from fleet.reports.document import Block, Finding, Note, Report, Section, Table
 from fleet.reports.evidence import basis, scored
-from fleet.text import counted
+from fleet.reports.incidents import answer_findings
+from fleet.text import counted, listed
 
 if TYPE_CHECKING:
-    import pandas as pd
+    from fleet.dies.answers import Check, Checks, Enrolments
+    from fleet.dies.calibrating import Calibrated
 
-    from fleet.analysis.verdicts.identification import Check
-    from fleet.api.calibrations import Calibrated
-    from fleet.api.enrolling import Enrolled
-    from fleet.api.verdicts import Checks
-
-_WORDING = {"same": "is", "different": "is not", "inconclusive": "may or may not be"}
-_LEVELS = {"different": "alert", "inconclusive": "warning", "same": "info"}
+_WORDING = {"different": "is not", "inconclusive": "may or may not be", "same": "is"}
 
 
-def enrolment_report(gpus: Sequence["Enrolled"]) -> Report:
+def enrolment_report(answer: "Enrolments") -> Report:
+    gpus = answer.gpus
     rows = [
-        [gpu.label, gpu.host, gpu.gpu_uuid, gpu.model, "watched" if gpu.watch else "", gpu.note or ""]
+        [gpu.label or "", gpu.host, gpu.gpu_uuid, gpu.model, "watched" if gpu.watch else "", gpu.note or ""]
         # Those with something to say come first, since a long table is cut.
         for gpu in sorted(gpus, key=lambda gpu: (gpu.die_id is not None, gpu.note in (None, "Refreshed.")))
     ]
-    table = Table("", ["Die", "Host", "GPU", "Model", "", ""], rows)
-    title = f"Enrolled {counted(sum(gpu.die_id is not None for gpu in gpus), 'die')}"
-    return Report(title, {}, sections=[Section("Dies", [table])] if gpus else [])
-
-
-def dies_report(dies: "pd.DataFrame") -> Report:
-    if dies.empty:
-        return Report("No die is enrolled.", {})
-    shown = dies.assign(watch=dies["watch"].map({True: "watched", False: ""})).fillna({"host": ""})
-    columns = {"label": "Die", "die_id": "Id", "host": "Host", "gpu_uuid": "GPU", "model": "Model"}
-    columns |= {"protocol": "Protocol", "watch": ""}
-    table = Table("", list(columns.values()), shown[list(columns)].to_numpy().tolist())
-    return Report(
-        f"{counted(dies['die_id'].nunique(), 'die')} enrolled", {}, sections=[Section("Dies", [table])]
-    )
-
-
-def checks_report(title: str, answer: "Checks") -> Report:
-    checks = sorted(
-        answer.checks,
-        key=lambda check: (list(_LEVELS).index(check.verdict), check.host or "", check.gpu_uuid),
-    )
-    findings = [
-        Finding("warning", "missing", f"{die.host} no longer shows {die.label} ({die.gpu_uuid}).")
-        for die in answer.missing
+    enrolled = sum(gpu.die_id is not None for gpu in gpus)
+    retired = [
+        Finding("info", "retired", f"{die.label}, which was {die.gpu_uuid}.") for die in answer.retired
     ]
-    findings += [Finding(_LEVELS[check.verdict], check.verdict, _sentence(check)) for check in checks]  # type: ignore[arg-type]
-    if len(checks) > 1:
-        counts = Counter(check.verdict for check in checks)
+    return Report(
+        f"Enrolled {counted(enrolled, 'die')}" if enrolled else "Nothing was enrolled",
+        {},
+        [*answer_findings(answer), *retired],
+        [Section("Dies", [Table("", ["Die", "Host", "GPU", "Model", "", ""], rows)])] if gpus else [],
+    )
+
+
+def checks_report(answer: "Checks") -> Report:
+    checks = by_verdict(answer.checks)
+    counts = Counter(check.verdict for check in checks)
+    title = "Not everything was checked" if answer.exit_status == 3 else f"Verdict: {answer.verdict}"
+    if len(checks) > 1 or (checks and checks[0].verdict != answer.verdict):
         title += f" ({', '.join(f'{count:,} {verdict}' for verdict, count in counts.items())})"
-    bases = {
-        f"{check.model}: {basis(check.threshold, check.different_above, check.evidence)}": None
+    findings = [
+        *answer_findings(answer),
+        *(Finding("info", each.verdict, _sentence(each)) for each in checks),
+    ]
+    if answer.unseen:
+        labels = listed([die.label for die in answer.unseen], most=20)
+        findings.append(Finding("info", "not seen", f"The file also has {labels}."))
+    notes = bases(checks)
+    return Report(title if checks else "Nothing was checked", {}, findings, [Section("Basis", notes)])
+
+
+def by_verdict(checks: Sequence["Check"]) -> list["Check"]:
+    return sorted(checks, key=lambda check: list(_WORDING).index(check.verdict))
+
+
+def bases(checks: Sequence["Check"]) -> list[Block]:
+    texts = {
+        f"{check.model}: {basis(check.threshold, check.different_above, check.evidence)}"
+        if check.evidence
+        else UNCALIBRATED: None
         for check in checks
         if check.threshold and check.different_above
     }
-    notes: list[Block] = [Note(text) for text in bases]
-    return Report(title, {}, findings, [Section("Basis", notes)])
+    return [Note(text) for text in texts]
 
 
 def _sentence(check: "Check") -> str:
     gpu = f"{check.gpu_uuid} on {check.host}" if check.host else check.gpu_uuid
-    die = f"{check.label}{' (watched)' if check.watch else ''}"
+    text = f"{gpu} {_WORDING[check.verdict]} {check.label}{' (watched)' if check.watch else ''}"
     if check.comparisons > 1 and check.verdict == "different":
-        text = f"{gpu} is not {die}, and that is the closest of {check.comparisons:,} comparisons"
-    else:
-        text = f"{gpu} {_WORDING[check.verdict]} {die}"
+        text += f", the closest of {check.comparisons:,} dies"
     if check.score is not None:
         text += f" ({scored(check)})"
-    notes = list(check.notes)
-    if check.comparisons > 1 and check.expected_false_links is not None and check.verdict != "different":
-        notes.append(
-            f"Expect {check.expected_false_links:.2f} false matches in {check.comparisons:,} comparisons."
-        )
-    return " ".join([text + ".", *notes])
+    return " ".join([text + ".", *check.notes])
 
 
-def calibration_report(outcomes: Sequence["Calibrated"]) -> Report:
+def calibration_report(outcomes: Sequence["Calibrated"], dry_run: bool, reset: bool) -> Report:
     findings = []
     for each in outcomes:
         name = f"{each.model}, {each.protocol}"
@@ -90,5 +86,12 @@ def calibration_report(outcomes: Sequence["Calibrated"]) -> Report:
             text = basis(fitted.thresholds.same, fitted.thresholds.different, fitted.evidence)
             findings.append(Finding("info", "calibrated", f"{name}: {text}"))
         else:
-            findings.append(Finding("warning", "not calibrated", f"{name}: {each.reason}"))
-    return Report("Calibration", {}, findings, reason=None if outcomes else "There are no real fingerprints.")
+            topic = "reset" if reset else "not calibrated"
+            findings.append(Finding("info" if reset else "warning", topic, f"{name}: {each.reason}"))
+        findings += [
+            Finding("warning", "left out", f"{gpu.gpu_uuid} on {gpu.host}: {gpu.reason} in {gpu.run_id}.")
+            for gpu in each.left_out
+        ]
+    nothing = "The dataset has no calibration of its own." if reset else "There are no real fingerprints."
+    title = "Calibration (a dry run: nothing was stored)" if dry_run else "Calibration"
+    return Report(title, {}, list(dict.fromkeys(findings)), reason=None if outcomes else nothing)

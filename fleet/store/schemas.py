@@ -248,9 +248,7 @@ TABLES: dict[str, Table] = {
     ),
     # One GPU's part in a proof. `spans` are the begin and end of each stretch that it ran, in microseconds.
     "turns": _measurements(
-        sender=pa.bool_(),
         began_at=pa.float64(),
-        late_seconds=pa.float32(),
         filled=pa.float32(),
         spans=pa.list_(pa.int32()),
     ),

@@ -4,7 +4,7 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from fleet.campaign.schedules import registry
+from fleet.schedules import registry
 
 
 @pytest.fixture(autouse=True)

@@ -2,11 +2,11 @@ import json
 from contextlib import ExitStack
 
 import pytest
+from fleet.api.scheduled_run import planned
 
 import fleet as library
-from fleet.api.scheduled_run import planned
-from fleet.campaign.schedules.consent import within_consent
 from fleet.records import RebootStep
+from fleet.schedules.consent import within_consent
 from fleet.store.dataset import Dataset
 from tests.rig.cluster import Cluster
 from tests.rig.command import fleet, fleet_json

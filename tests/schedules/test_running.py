@@ -9,10 +9,10 @@ from datetime import UTC, datetime
 import pytest
 
 import fleet as library
-from fleet.campaign.schedules import hook as schedule_hook
-from fleet.campaign.schedules import registry
-from fleet.campaign.schedules.registry import Outcome
 from fleet.locations import state_folder
+from fleet.schedules import hook as schedule_hook
+from fleet.schedules import registry
+from fleet.schedules.registry import Outcome
 from fleet.store.dataset import Dataset
 from tests.rig.command import FLEET, fleet, fleet_json
 from tests.rig.gpus import recording

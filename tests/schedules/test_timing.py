@@ -4,8 +4,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from fleet.campaign.schedules.timing import Timing, read_timing
 from fleet.errors import InputError
+from fleet.schedules.timing import Timing, read_timing
 
 BERLIN = "Europe/Berlin"
 

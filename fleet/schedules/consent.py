@@ -1,25 +1,16 @@
 """Consent to restart covers the hosts and the commands that the user saw, and nothing that came later."""
 
-import hashlib
 from dataclasses import replace
-from pathlib import Path
 
-from fleet.campaign.schedules.registry import Order, Schedule
+from fleet.campaign.restart.consent import restart_terms, to_be_restarted
 from fleet.errors import HostError
 from fleet.records import Host, Plan, RebootStep
-from fleet.text import to_json
-from fleet.transport.ssh.access import Access
-from fleet.transport.ssh.settings import settings_for
-
-
-def to_be_restarted(plan: Plan) -> tuple[Host, ...]:
-    if not any(isinstance(step, RebootStep) for step in plan.job.steps):
-        return ()
-    return tuple(host for host in plan.hosts if host.reboot)
+from fleet.schedules.orders import options_of
+from fleet.schedules.registry import Order, Schedule
 
 
 def consent_for(plan: Plan, order: Order) -> dict[str, str]:
-    return {host.name: _terms(host, order) for host in to_be_restarted(plan)}
+    return {host.name: restart_terms(host, options_of(order)) for host in to_be_restarted(plan)}
 
 
 def within_consent(plan: Plan, schedule: Schedule) -> tuple[Plan, list[str]]:
@@ -42,18 +33,7 @@ def within_consent(plan: Plan, schedule: Schedule) -> tuple[Plan, list[str]]:
 
 def _is_agreed(host: Host, schedule: Schedule) -> bool:
     try:
-        return host.name in schedule.consent and schedule.consent[host.name] == _terms(host, schedule.order)
+        agreed = schedule.consent.get(host.name)
+        return bool(agreed) and agreed == restart_terms(host, options_of(schedule.order))
     except HostError:
         return False
-
-
-def _terms(host: Host, order: Order) -> str:
-    """A digest of which machine is restarted, and how. An SSH alias counts as where it leads."""
-    route = []
-    if host.via == "ssh":
-        access = Access(ssh_config=Path(order.folder, order.ssh_config) if order.ssh_config else None)
-        route = [
-            (hop.hostname, hop.port, hop.user, hop.proxy_command) for hop in settings_for(host, access).hops()
-        ]
-    terms = to_json([host.via, host.address or host.name, route, host.reboot])
-    return hashlib.sha256(terms.encode()).hexdigest()

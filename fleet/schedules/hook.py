@@ -2,8 +2,8 @@
 
 from pathlib import Path
 
-from fleet.campaign.hooks import run_shell
-from fleet.campaign.schedules.registry import Outcome
+from fleet.campaign.shell import run_shell
+from fleet.schedules.registry import Outcome
 from fleet.text import plain, printable, to_json
 
 HOOK_SECONDS = 300
@@ -13,8 +13,9 @@ KEPT_CHARACTERS = 500
 
 def run_hook(command: str, outcome: Outcome, folder: str) -> str | None:
     """Why the hook failed, if it did. The facts hold text from nodes, so they never enter the command."""
-    facts = {"event": outcome.status, **plain(outcome)}
-    del facts["hook_error"]
+    facts = {"event": outcome.status, **outcome.to_dict()}
+    facts["incidents"] = [plain(each) for each in outcome.incidents if each.status]
+    del facts["hook_error"], facts["status"]
     variables = {
         "FLEET_EVENT": outcome.status,
         "FLEET_SCHEDULE": outcome.schedule,

@@ -4,18 +4,18 @@ import pytest
 
 from fleet.analysis.verdicts.census import MOST_SUSPECTS, take_census
 from fleet.analysis.verdicts.shipped import SHIPPED
-from fleet.reports.census import census_findings
-from tests.rig.templates import H200, enrolled, synthetic
+from tests.rig.racks import recorded
+from tests.rig.templates import H200, synthetic
 
 EIGHT = [synthetic(die) for die in range(8)]
 
 
-def census(seen, dies=()):
-    return take_census(seen, dies, SHIPPED)
+def census(seen):
+    return take_census(seen, SHIPPED)
 
 
-def test_eight_real_dies_are_eight(h200s):
-    found = census([each.only([0]) for each in h200s[:8]])
+def test_eight_real_dies_are_eight():
+    found = census([each.only([0]) for each in list(recorded().values())[:8]])
     assert (found.gpus, found.dies, found.fewest_dies) == (8, 8, 8)
     assert not (found.duplicates or found.shared_uuids or found.suspects or found.unjudged)
 
@@ -37,12 +37,6 @@ def test_one_uuid_with_two_dies(kind):
     found = census([*EIGHT, synthetic(25, uuid="GPU-2", kind=kind)])
     assert found.dies == 9
     assert [[gpu.host for gpu in each] for each in found.shared_uuids] == [["host0", "host3"]]
-
-
-def test_a_watched_die_is_found_under_a_new_uuid():
-    dies = [enrolled(synthetic(5, uuid="GPU-banned", take=1), watch=True), enrolled(synthetic(6, take=1))]
-    assert [(check.gpu_uuid, check.verdict) for check in census(EIGHT, dies).watched] == [("GPU-5", "same")]
-    assert not census(EIGHT[:5], dies).watched
 
 
 @pytest.mark.parametrize(
@@ -68,10 +62,16 @@ def test_a_large_census_ranks_suspects_and_says_how_many_false_links_to_expect()
 
 
 def test_one_answer_replayed_everywhere_is_bounded():
-    found = census([replace(EIGHT[0], gpu_uuid=f"GPU-{number}") for number in range(300)])
-    assert (found.fewest_dies, found.suspect_pairs, len(found.suspects)) == (1, 300 * 299 // 2, MOST_SUSPECTS)
+    found = census([replace(EIGHT[0], gpu_uuid=f"GPU-{number}") for number in range(400)])
+    assert (found.fewest_dies, found.suspect_pairs, len(found.suspects)) == (1, 400 * 399 // 2, MOST_SUSPECTS)
 
 
-def test_gpus_left_out_for_one_reason_make_one_finding():
-    _, finding = census_findings(census([replace(gpu, impairment="was throttled") for gpu in EIGHT]))
-    assert finding.text.endswith("and 5 more: It was throttled.")
+def test_gpus_that_took_turns_or_share_a_uuid_are_suspects_with_no_score():
+    turns = [replace(gpu, impairment="took turns with hidden work") for gpu in EIGHT[:2]]
+    namesake = replace(EIGHT[2], host="other", impairment="was throttled")
+    found = census([*turns, *EIGHT[2:], namesake])
+    assert [(link.first.gpu_uuid, link.second.gpu_uuid, link.score) for link in found.suspects] == [
+        ("GPU-0", "GPU-1", None),
+        ("GPU-2", "GPU-2", None),
+    ]
+    assert not found.shared_uuids

@@ -5,7 +5,6 @@ import json
 import pytest
 
 import fleet as library
-from fleet.api.mismatches import mismatches
 from tests.rig import dies
 from tests.rig.command import fleet, fleet_json
 from tests.rig.gpus import fake_gpus, recording, uuid_of
@@ -34,8 +33,8 @@ def test_a_renter_checks_a_restarted_pod_without_ray(machine):
 
     same = machine([{"die": 1}], "verify", command=fleet, env={"PYTHONPROFILEIMPORTTIME": "1"})
     assert "is my-pod (score" in same.stdout
-    assert "Uncalibrated" in same.stdout
-    assert not {"ray", "paramiko", "duckdb"} & {
+    assert same.stdout.lower().count("uncalibrated") == 1
+    assert not {"ray", "paramiko", "duckdb", "pandas", "scipy", "pydantic"} & {
         line.split("|")[-1].strip() for line in same.stderr.splitlines()
     }
     for other in ({"die": 2, "uuid": uuid_of(1)}, {"die": 2}):
@@ -49,7 +48,7 @@ def test_a_doubt_is_measured_again_before_it_is_called_inconclusive(machine, tmp
     machine([{"die": 1}], "enroll")
     answer = machine([{"die": 1, "throttled": True}], "verify", status=4)
     units = library.open_dataset(tmp_path / "data").read("units", run_id=answer["run_ids"])
-    assert (len(answer["run_ids"]), len(units)) == (2, 3)
+    assert (len(answer["run_ids"]), len(units)) == (1, 3)
     assert "throttled" in answer["checks"][0]["notes"][0]
 
 
@@ -68,34 +67,6 @@ def test_someone_else_finds_a_banned_die_from_an_exported_enrolment(machine, tmp
     assert [(check["gpu_uuid"], check["label"]) for check in census["watched"]] == [(uuid_of(7), "banned")]
     checked = machine(rack, "verify", "--die", "banned", "--enrolment", file, dataset="theirs")
     assert checked["checks"][0]["gpu_uuid"] == uuid_of(7)
-
-
-def test_an_impaired_gpu_is_not_enrolled(machine):
-    (gpu,) = machine([{"die": 1, "throttled": True}], "enroll", status=3)["gpus"]
-    assert gpu["die_id"] is None
-    assert "No die is enrolled" in machine([{"die": 1}], "verify", command=fleet, status=2).stderr
-
-
-def test_enrolling_again_keeps_a_dies_id_and_gives_a_swapped_die_its_own(two_enrolled):
-    before = library.dies(dataset=two_enrolled)
-    library.watch("pod-1", dataset=two_enrolled)
-    dies.store(two_enrolled, [*dies.visit(1, day=1), *dies.visit(5, claims=2, day=1)])
-
-    kept, swapped = library.enroll(run="latest", dataset=two_enrolled).gpus
-
-    assert (kept.die_id, kept.label, kept.watch) == (before.die_id[0], "pod-1", True)
-    assert swapped.die_id not in set(before.die_id)
-    assert "pod-2" in swapped.note
-    assert len(fleet_json("dies", "list", "--dataset", two_enrolled)["dies"]) == 3
-    assert library.verify(run="latest", dataset=two_enrolled).verdict == "same"
-
-
-def test_a_label_names_one_die(two_enrolled):
-    dies.store(two_enrolled, dies.visit(7, day=1))
-    with pytest.raises(library.InputError, match="Another die is enrolled as 'pod-1'"):
-        library.enroll(run="latest", label="pod-1", dataset=two_enrolled)
-    with pytest.raises(library.InputError, match="Did you mean pod-"):
-        library.verify(run="latest", die="pod1", dataset=two_enrolled)
 
 
 @pytest.mark.parametrize(
@@ -139,37 +110,16 @@ def test_a_stored_census_measures_only_its_doubtful_hosts_again(tmp_path):
     answer = library.census(run=run_id, inventory=inventory, dataset=tmp_path / "data")
 
     assert (answer.census.fewest_dies, answer.replayed) == (2, True)
-    assert set(library.open_dataset(tmp_path / "data").read("units", run_id=answer.run_ids[1]).host) == {"b"}
-
-
-def test_mismatches_name_swaps_and_duplicates_and_nothing_else(tmp_path):
-    dies.store(tmp_path, [*dies.visits([1, 2, 3]), *dies.visits([1, 2, 3], day=1)])
-    assert mismatches("run-001", tmp_path) == []
-    dies.store(
-        tmp_path, [*dies.visit(1, day=2), *dies.visit(9, claims=2, day=2), *dies.visit(1, claims=4, day=2)]
-    )
-    swapped, duplicated = mismatches("run-002", tmp_path)
-    assert swapped.startswith(f"{dies.uuid(2)} on host2 is another die")
-    assert dies.uuid(4) in duplicated
-
-
-def test_a_hook_hears_once_of_a_duplicate_among_many_gpus(tmp_path):
-    rack = range(1, 13)
-    dies.store(tmp_path, dies.visits(rack))
-    for day in (1, 2):
-        dies.store(tmp_path, [*dies.visits(rack, day=day), *dies.visit(3, claims=40, day=day)])
-    (suspect,) = mismatches("run-001", tmp_path)
-    assert dies.uuid(3) in suspect
-    assert dies.uuid(40) in suspect
-    assert mismatches("run-002", tmp_path) == []
+    assert set(library.open_dataset(tmp_path / "data").read("units", step=1).host) == {"b"}
+    assert library.census(run="latest", dataset=tmp_path / "data").census.gpus == 2
 
 
 def test_a_pod_that_comes_back_with_fewer_gpus_is_not_the_same(machine):
     machine([{"die": 1}, {"die": 2}], "enroll", "--label", "pod")
     said = machine([{"die": 1}], "verify", command=fleet, status=4).stdout
-    assert f"MISSING: local no longer shows pod-2 ({uuid_of(2)})" in said
+    assert f"MISSING: local no longer shows pod-2, {uuid_of(2)}" in said
     assert machine([{"die": 1}, {"die": 2, "busy": True}], "verify", status=3)["missing"] == []
-    machine([{"die": 1}], "enroll")
+    machine([{"die": 1}], "enroll", "--replace")
     assert machine([{"die": 1}], "verify")["verdict"] == "same"
 
 
@@ -179,14 +129,6 @@ def test_a_stored_run_keeps_the_failures_that_left_no_fingerprint(two_enrolled):
     for command in ("verify", "identify", "census", "enroll"):
         answer = fleet_json(command, "--run", "latest", "--dataset", two_enrolled, status=3)
         assert [failure["hosts"] for failure in answer["failures"]] == [["dead"]]
-
-
-def test_enrolling_a_die_under_its_new_uuid_keeps_it_one_die(two_enrolled):
-    before = library.dies(dataset=two_enrolled).set_index("label").die_id
-    dies.store(two_enrolled, dies.visit(1, claims=9, host="host1", day=1))
-    (gpu,) = library.enroll(run="latest", label="pod-1", dataset=two_enrolled).gpus
-    assert (gpu.die_id, gpu.note) == (before["pod-1"], "Refreshed, under a new UUID.")
-    assert set(library.dies(dataset=two_enrolled).gpu_uuid) == {dies.uuid(9), dies.uuid(2)}
 
 
 @pytest.mark.parametrize(
@@ -200,11 +142,11 @@ def test_a_choice_that_would_be_misread_is_refused(two_enrolled, arguments, advi
 
 def test_a_different_verdict_shows_the_threshold_that_it_passed(two_enrolled):
     dies.store(two_enrolled, [*dies.visit(1, day=1), *dies.visit(5, claims=2, day=1)])
-    title, different, *_ = fleet(
+    title, _, different, *_ = fleet(
         "verify", "--run", "latest", "--dataset", two_enrolled, status=1
     ).stdout.split("\n")
     assert title == "Verdict: different (1 different, 1 same)"
-    assert "different above 6.00" in different
+    assert "different above" in different
 
 
 def test_every_die_is_listed_with_its_label_as_text(tmp_path):

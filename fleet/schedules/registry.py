@@ -4,21 +4,22 @@ import fcntl
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from datetime import datetime
 from itertools import count
 from pathlib import Path
 
 from pydantic import TypeAdapter
 
-from fleet.campaign.journal import saving_state
-from fleet.campaign.schedules.timing import Timing
+from fleet.campaign.progress.journal import saving_state
+from fleet.dies.incidents import Incident, exit_status
 from fleet.errors import InputError
 from fleet.files import try_lock, write_whole
 from fleet.locations import state_folder
 from fleet.planning.values import quoted, suggest
 from fleet.records import Host
-from fleet.text import to_json
+from fleet.schedules.timing import Timing
+from fleet.text import plain, to_json
 
 
 @dataclass(frozen=True)
@@ -52,10 +53,24 @@ class Outcome:
     failures: tuple[str, ...] = ()
     mismatches: tuple[str, ...] = ()
     hook_error: str | None = None
+    incidents: tuple[Incident, ...] = ()
+    # Damaged files of earlier runs, which the judgement went on without.
+    skipped: tuple[str, ...] = ()
+    lacks_results: bool = False
 
     @property
     def status(self) -> str:
         return "mismatch" if self.mismatches else "failure" if self.failures else "ok"
+
+    @property
+    def exit_status(self) -> int:
+        found = exit_status(self.incidents)
+        return 3 if found != 1 and (self.lacks_results or (self.failures and not found)) else found
+
+    def to_dict(self) -> dict[str, object]:
+        document = {"status": self.status, "exit_status": self.exit_status, **plain(self)}
+        del document["lacks_results"]
+        return document
 
 
 @dataclass(frozen=True)
@@ -84,6 +99,9 @@ class Schedule:
     underway: Underway | None = None
     last: Outcome | None = None
     running: bool = False
+    metrics: str | None = None
+    # For each GPU that was busy in the last run, in how many runs in a row.
+    busy: dict[str, int] = field(default_factory=dict)
 
 
 _FORMAT = TypeAdapter(Schedule)

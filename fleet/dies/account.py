@@ -1,0 +1,224 @@
+"""A dataset's account of dies: judges its runs, and keeps the judgements."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, replace
+from datetime import datetime
+from functools import cached_property
+
+import pyarrow as pa
+
+from fleet.analysis.verdicts.calibration import Calibration
+from fleet.analysis.verdicts.census import Proofs
+from fleet.analysis.verdicts.columns import listed
+from fleet.dies.calibrations import known_calibrations
+from fleet.dies.die import Die
+from fleet.dies.incidents import Incident, digest
+from fleet.dies.judgement import REPORT, Judgement, Question, judge
+from fleet.dies.memory import COLUMNS, Memory
+from fleet.dies.register import Register
+from fleet.dies.rows import TABLES, Record, as_record, incidents_of, judged_at, read_record, says_the_same
+from fleet.dies.sightings import FINGERPRINTING, Sighting, read_sighting
+from fleet.errors import StoreError
+from fleet.store.dataset import Dataset
+from fleet.store.partitions import run_order
+
+LOCK = "account"
+UNWRITABLE = ("dataset-unwritable", "disk-full")
+
+
+class Account:
+    """`history` reads the earlier runs, and goes on past files that are damaged."""
+
+    def __init__(self, store: Dataset, history: Dataset | None = None, stores: bool = True) -> None:
+        self._stores = stores
+        self.store, self.history = store, history or store.skipping_damage()
+        self._memory = Memory(self.history)
+        # The judgements that could not be stored.
+        self.unstored: dict[str, Record] = {}
+
+    @cached_property
+    def register(self) -> Register:
+        return Register(self.store)
+
+    @cached_property
+    def calibrations(self) -> list[Calibration]:
+        return known_calibrations(self.store)
+
+    def reread(self) -> None:
+        """Forget what was read of the enrolments."""
+        vars(self).pop("register", None)
+
+    def judge(self, sighting: Sighting, question: Question, dies: Sequence[Die] | None = None) -> Judgement:
+        """Against `dies`, by default the enrolled ones. Nothing is stored."""
+        dies = self.register.dies if dies is None else dies
+        past = self.past(sighting.run_id, dies)
+        judgement = judge(sighting, dies, past, self.calibrations, question)
+        judgement.incidents += past.lost(sighting)
+        return judgement
+
+    def past(self, run_id: str, dies: Sequence[Die] = ()) -> "_Past":
+        return _Past(self, run_id, {die.die_id for die in dies})
+
+    def keep(self, judgement: Judgement) -> None:
+        """Store a judgement, unless the run's latest says the same. Where that fails, it still stands."""
+        run_id = judgement.sighting.run_id
+        needed = (each for each in self.store.skipped if each.table not in TABLES)
+        if not self._stores or any(
+            e.run_id == run_id or e.table in ("enrolments", "calibrations") for e in needed
+        ):
+            self.unstored[run_id] = as_record(judgement)
+            return
+        try:
+            with self.store.exclusively(LOCK):
+                stored = read_record(self.history, [run_id])
+                record = as_record(judgement, judged_at(stored).get(run_id))
+                for table in () if says_the_same(stored, record) else TABLES:
+                    self.store.append(table, record[table])
+        except StoreError as error:
+            if error.code not in UNWRITABLE:
+                raise
+            self.unstored[run_id] = as_record(judgement)
+
+    def checked_runs(self) -> list[str]:
+        """The runs that took fingerprints, or were meant to. Oldest first."""
+        if not self.history.storage.exists():
+            return []
+        measured = {each["run_id"] for each in self.history.partitions("fingerprints")}
+        others = {each["run_id"] for each in self.history.partitions("scopes")} - measured
+        if others:
+            planned = self.history.arrow("scopes", ["run_id"], run_id=others, probe=FINGERPRINTING)
+            measured.update(planned["run_id"].to_pylist())
+        return sorted(measured, key=run_order)
+
+    def record(self, run_ids: Sequence[str], verdict_columns: list[str] | None = None) -> Record:
+        """The latest judgement of each of these runs. Those that have none, or a stale one, are judged."""
+        wanted = sorted(run_ids, key=run_order)
+        stored = read_record(self.history, wanted, verdict_columns)
+        owed = set(wanted) - (judged_at(stored).keys() - self._outdated(stored))
+        if not owed and self.unstored.keys().isdisjoint(wanted):
+            return stored
+        for run_id in wanted:
+            if run_id in owed and run_id not in self.unstored:
+                self._judge_as_it_stood(run_id)
+        stored = read_record(
+            self.history, [run for run in wanted if run not in self.unstored], verdict_columns
+        )
+        unstored = [self.unstored[run] for run in wanted if run in self.unstored]
+        return {
+            table: pa.concat_tables([rows, *(each[table].select(rows.column_names) for each in unstored)])
+            for table, rows in stored.items()
+        }
+
+    def look_afresh(self, run_id: str, incidents: Sequence[Incident]) -> None:
+        """Judge a run again with today's watch list, keeping the question that it was asked."""
+        sighting = read_sighting(self.history, run_id)
+        today = {die.die_id: die for die in self.register.dies}
+        dies = [replace(die, watch=today[die.die_id].watch) for die in self.register.at(sighting.measured_at)]
+        strict = any(each.kind == "unknown" for each in incidents)
+        judgement = self.judge(sighting, replace(REPORT, strangers="everywhere") if strict else REPORT, dies)
+        raised = {each.subject for each in incidents if each.raised}
+        fresh = [replace(each, raised=each.subject in raised) for each in judgement.incidents]
+        subjects = {each.subject for each in fresh}
+        # What a schedule expected of hosts with no enrolment still stands.
+        kept = [
+            each for each in incidents if each.kind in ("swapped", "missing") and each.subject not in subjects
+        ]
+        self.keep(replace(judgement, incidents=[*kept, *fresh]))
+
+    def _judge_as_it_stood(self, run_id: str) -> None:
+        """A card that was replaced later, and accepted, is no swap in the runs before."""
+        sighting = read_sighting(self.history, run_id)
+        self.keep(self.judge(sighting, REPORT, self.register.at(sighting.measured_at)))
+
+    def _outdated(self, stored: Record) -> set[str]:
+        """The runs that were judged unfinished, and have gone on since."""
+        times = judged_at(stored)
+        unfinished = {each.run_id for each in incidents_of(stored["incidents"]) if each.kind == "unchecked"}
+        return {
+            run for run in unfinished if self.history.arrow("units", ["run_id"], run_id=run, since=times[run])
+        }
+
+    def remembered(self, before: str, enrolled: Collection[str]) -> list[Die]:
+        earlier = [run for run in self.checked_runs() if run_order(run) < run_order(before)]
+        if not self._memory.runs <= set(earlier):
+            self._memory = Memory(self.history)
+        judged = {each["run_id"] for each in self.history.partitions("verdicts")} if earlier else set()
+        new = [run for run in earlier if run not in self._memory.runs]
+        # A run that is judged here needs the memory of those before it, so they go in as far as they can.
+        while new:
+            count = next((at for at, run in enumerate(new) if run not in judged), len(new)) or 1
+            batch, new = new[:count], new[count:]
+            self._memory.take_in(batch, self.record(batch, COLUMNS)["verdicts"])
+        return self._memory.dies(enrolled)
+
+
+@dataclass
+class _Past:
+    account: Account
+    run_id: str
+    enrolled: set[str]
+
+    def remembered(self) -> list[Die]:
+        return [die for die in self._remembered if die.templates]
+
+    @cached_property
+    def _remembered(self) -> list[Die]:
+        return self.account.remembered(self.run_id, self.enrolled)
+
+    def lost(self, sighting: Sighting) -> list[Incident]:
+        """The GPUs whose earlier measurements were needed, and lie in a damaged file."""
+        lost = {die.gpu_uuid: die for die in vars(self).get("_remembered", ()) if not die.templates}
+        return [
+            Incident(
+                run_id=sighting.run_id,
+                kind="unchecked",
+                host=gpu.place.host,
+                gpu_uuid=gpu.uuid,
+                measured_at=gpu.best.measured_at,
+                message=f"{gpu.uuid} was not compared with {lost[gpu.uuid].run_id}, which cannot be read.",
+                machine=gpu.place.machine,
+                cause="damaged-file",
+                subject=digest("unchecked", gpu.place, gpu.uuid),
+            )
+            for gpu in sighting.gpus
+            if gpu.uuid in lost and lost[gpu.uuid].die_id not in self._succeeded
+        ]
+
+    @cached_property
+    def _succeeded(self) -> set[str]:
+        """The dies whose UUID a later one has taken."""
+        latest = {die.gpu_uuid: die for die in self._remembered}
+        return {die.die_id for die in self._remembered if latest[die.gpu_uuid] is not die}
+
+    def proofs(self) -> Proofs:
+        return self._proofs
+
+    @cached_property
+    def _proofs(self) -> Proofs:
+        return stored_proofs(self.account.history)
+
+    def raised(self) -> Collection[str]:
+        if not self.account.history.storage.exists():
+            return ()
+        rows = self.account.history.arrow("incidents", ["run_id", "subject"], kind="suspect", raised=True)
+        pairs = zip(listed(rows["run_id"]), listed(rows["subject"]), strict=True) if rows else ()
+        return {subject for run_id, subject in pairs if run_order(run_id) < run_order(self.run_id)}
+
+
+def stored_proofs(store: Dataset) -> Proofs:
+    rows = store.rows("proofs", outcome=["duplicate", "distinct"]) if store.storage.exists() else []
+    return {
+        frozenset({(row["host"], row["gpu_uuid"]), (row["other_host"], row["other_uuid"])}): row["outcome"]
+        == "duplicate"
+        for row in sorted(rows, key=lambda row: row["measured_at"] or datetime.min)
+    }
+
+
+def judged(
+    store: Dataset, run_ids: Sequence[str] | None = None, verdict_columns: list[str] | None = None
+) -> tuple[pa.Table, pa.Table]:
+    """The verdicts and incidents of these runs, by default all. Runs that were never judged are judged now."""
+    account = Account(store, store)
+    runs = [run for run in account.checked_runs() if run_ids is None or run in run_ids]
+    record = account.record(runs, verdict_columns)
+    return record["verdicts"], record["incidents"]

@@ -1,0 +1,130 @@
+"""Which incident each finding raises."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+from fleet.analysis.verdicts.census import Census, Name
+from fleet.dies import wording
+from fleet.dies.die import Comparison, Die, Gpu, Place
+from fleet.dies.incidents import BUSY, Incident, digest
+from fleet.dies.matching import Home, Match
+from fleet.dies.sightings import Sighting
+from fleet.dies.watching import Sighted
+
+
+def of_gpu(each: Match, home: Home | None, explained: bool, present: set[Die]) -> Iterator[Incident]:
+    """`explained`: it is a duplicate or a watched die, which says more than `unknown` or `renamed`."""
+    gpu, expected, found = each.gpu, each.expected, each.found
+    # A likeness to a die that is present is one between two GPUs, and the census's matter.
+    resembles = each.resembles if each.resembles and each.resembles.die not in present else None
+    if expected and expected.answer == "different":
+        yield about("swapped", gpu, expected.die, wording.swapped(each))
+    elif expected and expected.answer == "inconclusive":
+        yield about("doubtful", gpu, expected.die, wording.doubtful(gpu, expected))
+    elif gpu.best.impairment:
+        yield about("doubtful", gpu, None, wording.unjudged(gpu, f"It {gpu.best.impairment}."))
+    elif explained:
+        return
+    elif each.unknown and resembles:
+        yield about("doubtful", gpu, resembles.die, wording.doubtful(gpu, resembles))
+    elif each.unknown:
+        yield about("unknown", gpu, found and found.die, wording.unknown(each))
+    elif resembles and not found:
+        yield _suspect(gpu, resembles)
+    elif found and not found.die.retired_at:
+        if found.die.gpu_uuid != gpu.uuid:
+            yield about("renamed", gpu, found.die, wording.renamed(gpu, found.die, found.verdict.notes))
+        if found.die.enrolled and found.die.place.host and home and found.die not in home.dies:
+            yield about("moved", gpu, found.die, wording.moved(gpu, found.die))
+
+
+def among_gpus(census: Census, matches: Sequence[Match], counts: bool) -> Iterator[Incident]:
+    """What the GPUs are to each other."""
+    sittings = {(*each.gpu.name, each.gpu.best.run_id): each for each in matches}
+
+    def of(counted: Sequence) -> list[Match]:
+        return [sittings[gpu.host, gpu.gpu_uuid, gpu.run_id] for gpu in counted]
+
+    for duplicate in census.duplicates:
+        group = of(duplicate.gpus)
+        die = next((each.found.die for each in group if each.found and each.found.die.enrolled), None)
+        message = wording.duplicate([each.gpu for each in group], die, duplicate.proved)
+        yield from (about("duplicate", each.gpu, die, message) for each in group)
+    for group in map(of, census.shared_uuids):
+        # Where the UUID is enrolled, each GPU has had its own verdict.
+        if not any(each.expected and each.expected.die.enrolled for each in group):
+            gpus = [each.gpu for each in group]
+            accused = [each for each in group if each.answer == "different"]
+            yield from (
+                about("swapped", gpu, None, wording.shared_uuid(gpu, gpus)) for gpu in gpus if not accused
+            )
+    for link in census.suspects:
+        one, other = of([link.first, link.second])
+        incident = about(
+            "suspect", one.gpu, one.found and one.found.die, wording.suspect_pair(one.gpu, other.gpu)
+        )
+        yield replace(incident, subject=pair_subject(link.first.name, link.second.name))
+    for left_out in census.unjudged if counts else ():
+        if not (gpu := of([left_out.gpu])[0].gpu).best.impairment:
+            yield about("doubtful", gpu, None, wording.unjudged(gpu, left_out.reason))
+
+
+def pair_subject(one: Name, other: Name) -> str:
+    return digest("suspect", *sorted([one, other], key=str))
+
+
+def of_watched(sighted: Sighted) -> Incident:
+    gpu, compared = sighted.match.gpu, sighted.comparison
+    if compared.answer == "same":
+        return about("watched", gpu, compared.die, wording.watched(gpu, compared.die, compared.verdict.notes))
+    if sighted.by_score:
+        return _suspect(gpu, compared)
+    reason = "It ran at another clock than a watched die was enrolled at, so that die cannot be ruled out."
+    return about("doubtful", gpu, None, wording.unjudged(gpu, reason))
+
+
+def _suspect(gpu: Gpu, compared: Comparison) -> Incident:
+    die = compared.die
+    incident = about("suspect", gpu, die, wording.suspect_die(gpu, compared))
+    # A die that is put on the watch list is looked for afresh.
+    return replace(incident, subject=digest(incident.subject, die.watch, die.watched_at))
+
+
+def about(kind: str, gpu: Gpu, die: Die | None, message: str) -> Incident:
+    seen = gpu.best
+    enrolled = die if die and die.enrolled else None
+    return Incident(
+        run_id=seen.run_id or "",
+        kind=kind,
+        host=seen.host,
+        gpu_uuid=seen.gpu_uuid,
+        die_id=enrolled and enrolled.die_id,
+        label=enrolled and enrolled.label,
+        measured_at=seen.measured_at,
+        message=message,
+        serial=seen.serial,
+        pci_id=seen.pci_id,
+        machine=gpu.place.machine,
+        cause=BUSY if kind == "doubtful" and "busy" in (seen.impairment or "") else None,
+        subject=digest(kind, gpu.place, seen.gpu_uuid, enrolled and enrolled.die_id),
+    )
+
+
+def absence(
+    kind: str, sighting: Sighting, place: Place, uuid: str | None, die: Die | None, message: str
+) -> Incident:
+    enrolled = die if die and die.enrolled else None
+    return Incident(
+        run_id=sighting.run_id,
+        kind=kind,
+        host=place.host,
+        gpu_uuid=uuid,
+        die_id=enrolled and enrolled.die_id,
+        label=enrolled and enrolled.label,
+        measured_at=sighting.measured_at,
+        message=message,
+        serial=die and die.serial,
+        pci_id=die and die.pci_id,
+        machine=place.machine,
+        subject=digest(kind, place, uuid),
+    )

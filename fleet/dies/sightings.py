@@ -1,0 +1,127 @@
+"""What one stored run saw, and what it should have seen and did not."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from datetime import datetime
+from typing import Any
+
+from fleet.analysis.verdicts.matchers import VERDICT_CHANNELS
+from fleet.analysis.verdicts.templates import COLUMNS, Template, merit, templates
+from fleet.campaign.progress.tally import FailedUnit, Tally
+from fleet.dies.die import Gpu, Place
+from fleet.store.dataset import Dataset
+from fleet.store.partitions import run_order
+
+FINGERPRINTING = ("active", "stressed")
+UNFINISHED = "unfinished"
+
+
+@dataclass(frozen=True)
+class Sighting:
+    """`boots` has the GPUs of each boot in turn; the last entry has every host's last boot.
+
+    `failures` are those that left a host or a GPU unchecked. On a `partial` host only some GPUs were chosen.
+    """
+
+    run_id: str
+    boots: list[list[Gpu]]
+    failures: list[FailedUnit] = field(default_factory=list)
+    places: dict[str | None, Place] = field(default_factory=dict)
+    partial: frozenset[Place] = frozenset()
+    groups: dict[str | None, Sequence[str]] = field(default_factory=dict)
+    replayed: bool = False
+    measured_at: datetime | None = None
+    # Whether the run took fingerprints, or was meant to.
+    is_check: bool = True
+
+    @property
+    def gpus(self) -> list[Gpu]:
+        return self.boots[-1]
+
+    def place(self, host: str | None) -> Place:
+        return self.places.get(host) or Place(host)
+
+
+def read_templates(store: Dataset, run_id: str, **filters: Any) -> list[Template]:
+    return templates(store.arrow("fingerprints", COLUMNS, run_id=run_id, channel=VERDICT_CHANNELS, **filters))
+
+
+def read_sighting(store: Dataset, run_id: str, **filters: Any) -> Sighting:
+    found, tally = read_templates(store, run_id, **filters), Tally.read(store, run_id)
+    # Replayed rows never mix with real ones.
+    replayed = bool(found) and all(each.kind.replayed for each in found)
+    found = [each for each in found if each.kind.replayed == replayed]
+    places: dict[str | None, Place] = {host: Place(host, each.machine) for host, each in tally.scopes.items()}
+    boots = _by_boot(found, places)
+    times = [*(each.measured_at for each in found), *(each.planned_at for each in tally.scopes.values())]
+    return Sighting(
+        run_id,
+        boots,
+        _unchecked(tally, found),
+        places,
+        frozenset(places[host] for host, scope in tally.scopes.items() if scope.partial),
+        {host: scope.groups for host, scope in tally.scopes.items()},
+        replayed,
+        max(filter(None, times), default=None),
+        bool(found) or not set(FINGERPRINTING).isdisjoint(tally.probes.values()),
+    )
+
+
+def merged(sightings: Sequence[Sighting], latest_only: bool = False) -> Sighting:
+    """Several runs as one, of each GPU all its sittings or only the latest. No host is then seen whole."""
+    ordered = sorted(sightings, key=lambda each: run_order(each.run_id))
+    gpus = [gpu for each in ordered for gpu in each.gpus]
+    if latest_only:
+        gpus = list({(gpu.place, gpu.uuid): gpu for gpu in gpus}.values())
+    return replace(
+        ordered[0],
+        boots=[sorted(gpus, key=_in_order)],
+        failures=[failure for each in ordered for failure in each.failures],
+        places={host: place for each in ordered for host, place in each.places.items()},
+        partial=frozenset(gpu.place for gpu in gpus),
+    )
+
+
+def _in_order(gpu: Gpu) -> tuple[str, str]:
+    return gpu.place.host or "", gpu.uuid
+
+
+def _by_boot(found: Sequence[Template], places: dict[str | None, Place]) -> list[list[Gpu]]:
+    hosts: dict[str, dict[tuple, dict[str, list[Template]]]] = defaultdict(dict)
+    for each in found:
+        # Imported files name no host and no boot: there each UUID stands alone, and the phase marks a restart.
+        boot = hosts[each.host or each.gpu_uuid].setdefault((each.boot, "restarted" in each.conditions), {})
+        boot.setdefault(each.gpu_uuid, []).append(each)
+    boots: list[list[Gpu]] = [[] for _ in range(max(map(len, hosts.values()), default=1))]
+    for of_host in hosts.values():
+        for gpus, sittings in zip(boots[-len(of_host) :], of_host.values(), strict=True):
+            for sitting in sittings.values():
+                best_first = sorted(sitting, key=lambda each: (bool(each.impairment), merit(each)))
+                gpus.append(Gpu(places.get(sitting[0].host) or Place(sitting[0].host), tuple(best_first)))
+    return [sorted(gpus, key=_in_order) for gpus in boots]
+
+
+def _unchecked(tally: Tally, found: Sequence[Template]) -> list[FailedUnit]:
+    measured = {(each.host, gpu) for each in found for gpu in (each.gpu_uuid, None)}
+    checks = [step for step, probe in tally.probes.items() if probe in FINGERPRINTING]
+    restarts = [
+        step for step, probe in tally.probes.items() if probe == "reboot" and step < max(checks, default=0)
+    ]
+    # A GPU that did not come back from a restart was not checked, whatever it showed before.
+    if restarts:
+        measured &= {
+            (host, gpu)
+            for (host, index), step in tally.steps.items()
+            if index in checks and index > max(restarts)
+            for uuid, _ in step.done
+            for gpu in (uuid, None)
+        }
+    failures = {
+        (each.host, each.gpu): each for each in tally.failures() if (each.host, each.gpu) not in measured
+    }
+    hint = "Finish it with `fleet resume`."
+    for host in tally.cut_short():
+        unfinished = FailedUnit(host, 0, None, UNFINISHED, "The run stopped before it was done there.", hint)
+        failures.setdefault((host, None), unfinished)
+    return list(failures.values())

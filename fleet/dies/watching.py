@@ -1,0 +1,63 @@
+"""Looks for the dies of the watch list among a run's GPUs, under any UUID, host or model name."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+
+from fleet.analysis.verdicts.calibration import Calibration
+from fleet.analysis.verdicts.census import Proofs
+from fleet.analysis.verdicts.decision import clocks_differ
+from fleet.dies.die import Comparison, Die
+from fleet.dies.matching import Match, candidates, is_sure, unsure
+
+
+@dataclass(frozen=True)
+class Sighted:
+    """A GPU that is, or may be, a watched die. If not `by_score`, only its clock keeps the question open."""
+
+    match: Match
+    comparison: Comparison
+    by_score: bool = True
+
+
+def look_for_watched(
+    matches: Sequence[Match],
+    dies: Sequence[Die],
+    calibrations: Sequence[Calibration],
+    proofs: Callable[[], Proofs],
+) -> list[Sighted]:
+    watched = [die for die in dies if die.watch]
+    if not watched:
+        return []
+    sighted = {each.gpu: Sighted(each, each.found) for each in matches if each.found and each.found.die.watch}
+    present = {each.comparison.die for each in sighted.values()}
+    # A GPU that is accounted for is a far less likely place for the die than one that is not.
+    unexplained = sum(not each.found for each in matches)
+    others = [each for each in matches if each.gpu not in sighted]
+    for index, likely in candidates([each.gpu for each in others], watched, calibrations):
+        each = others[index]
+        for compared in likely:
+            pair = frozenset({each.gpu.name, (compared.die.place.host, compared.die.gpu_uuid)})
+            # Once the die is found, a second GPU like it is a possible duplicate, and the census's matter.
+            if compared.die in present or (each.found and proofs().get(pair) is False):
+                continue
+            compared = replace(compared, among=len(watched) * (len(matches) if each.found else unexplained))
+            sighted.setdefault(each.gpu, Sighted(each, compared if is_sure(compared) else unsure(compared)))
+            if is_sure(compared) and not each.found:
+                each.found, each.resembles = compared, None
+    strangers = [each for each in others if not (each.found or each.expected or each.gpu in sighted)]
+    return [
+        *sighted.values(),
+        *_at_other_clocks(strangers, [d for d in watched if d not in present], calibrations),
+    ]
+
+
+def _at_other_clocks(
+    strangers: Sequence[Match], watched: Sequence[Die], calibrations: Sequence[Calibration]
+) -> Iterator[Sighted]:
+    by_clock = {(die.model, die.templates[0].sm_clock_mhz): die for die in watched}
+    for each in strangers:
+        apart = (die for die in by_clock.values() if clocks_differ(die.templates[0], each.gpu.best))
+        for compared in (Comparison.of(die, each.gpu, calibrations) for die in apart):
+            if compared.answer == "inconclusive" and compared.verdict.score is not None:
+                yield Sighted(each, compared, by_score=False)
+                break

@@ -1,0 +1,181 @@
+"""A check as one page, for a reader who has never heard of fleet."""
+
+import shlex
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from fleet.analysis.verdicts.decision import UNCALIBRATED, Verdict
+from fleet.analysis.verdicts.templates import Template
+from fleet.dies.die import Comparison, Gpu, counterparts
+from fleet.reports.document import (
+    Block,
+    Command,
+    Finding,
+    Lines,
+    Note,
+    Report,
+    Section,
+    Table,
+    moment,
+    percent,
+)
+from fleet.reports.incidents import LEVELS, answer_findings, tally
+from fleet.text import counted, listed
+
+if TYPE_CHECKING:
+    from fleet.dies.answers import Checks
+
+MOST_IN_DETAIL = 8
+_ORDER = ("different", "inconclusive", "same")
+_ANSWERS = {"same": "the same chip", "different": "a different chip", "inconclusive": "cannot be told"}
+_PROFILES = {
+    "latency": (
+        "Distance to the cache",
+        "clock cycles",
+        "It shows which cores were switched off at the factory.",
+    ),
+    "sag": ("Clock speed under a burst of work", "MHz", "It follows small differences in the silicon."),
+    "p2": ("Order of arrival in a race", "mean rank", "It follows the layout and speed of the cores."),
+}
+_METHOD = (
+    "Two GPUs of one model are not quite alike. Each chip (die) leaves the factory with its own set of cores "
+    "switched off, and its parts run at slightly different speeds. The open-source tool fleet measures both with "
+    "a program that runs for a fraction of a second, and compares the result with one taken earlier, when the "
+    "GPU was enrolled. The UUID and serial number, which software can change, play no part in that comparison. "
+    "It is a measurement, not an attestation: it holds if the host ran the program as sent."
+)
+
+
+def evidence_report(answer: "Checks") -> Report:
+    pairs = sorted(answer.comparisons, key=lambda pair: _ORDER.index(pair[1].answer))
+    sections = [Section("Every GPU", [_overview(pairs)])] if len(pairs) > 1 else []
+    # Where something is wrong, the GPUs that are right need no chapter.
+    wrong = [pair for pair in pairs if pair[1].answer != "same"]
+    for gpu, compared in (wrong or pairs)[:MOST_IN_DETAIL]:
+        title = (
+            f"{compared.die.label}, then and now"
+            if compared.among == 1
+            else f"{gpu.uuid} and {compared.die.label}"
+        )
+        sections.append(Section(title, list(_detail(gpu, compared))))
+    sections += [
+        Section("What was measured", [Note(_METHOD)]),
+        Section("Check it again", list(_again(answer, pairs))),
+    ]
+    headline = Finding(LEVELS[answer.exit_status], answer.verdict, _headline(answer, pairs))
+    return Report(
+        "GPU identity check", answer.to_dict(), answer_findings(answer), sections, headline=headline
+    )
+
+
+def _headline(answer: "Checks", pairs: list[tuple[Gpu, Comparison]]) -> str:
+    kinds = [each.kind for each in answer.incidents if each.status]
+    if not pairs:
+        return "Not checked: no GPU could be measured."
+    if len(pairs) == 1 and set(kinds) <= {"swapped", "doubtful"}:
+        gpu, compared = pairs[0]
+        here = f"the GPU on {gpu.place.host}" if gpu.place.host else "this GPU"
+        when = f" on {moment(compared.die.measured_at)}" if compared.die.measured_at else ""
+        enrolled = f"the physical chip that was enrolled as {compared.die.label}{when}"
+        return {
+            "same": f"Same GPU: {here} is {enrolled}.",
+            "different": f"Different GPU: {here} is not {enrolled}.",
+            "inconclusive": f"Inconclusive: it cannot be told whether {here} is {enrolled}.",
+        }[answer.verdict]
+    if not kinds:
+        return f"Same GPUs: all {len(pairs):,} are the physical chips that were enrolled."
+    others = sum(compared.answer == "different" for _, compared in pairs)
+    if others:
+        verb = "is not the physical chip that was" if others == 1 else "are not the physical chips that were"
+        return f"Different: {others:,} of {counted(len(pairs), 'GPU')} {verb} enrolled ({tally(kinds)})."
+    lead = {1: "Not in order", 3: "Not everything was checked", 4: "Inconclusive"}[answer.exit_status]
+    return f"{lead}: {tally(kinds)}, with {counted(len(pairs), 'GPU')} measured."
+
+
+def _overview(pairs: list[tuple[Gpu, Comparison]]) -> Table:
+    rows = [
+        [
+            gpu.place.host,
+            gpu.best.pci_id,
+            gpu.best.serial,
+            gpu.uuid,
+            compared.die.label,
+            _ANSWERS[compared.answer],
+        ]
+        for gpu, compared in pairs
+    ]
+    levels = [
+        {"different": LEVELS[1], "inconclusive": LEVELS[4]}.get(compared.answer) for _, compared in pairs
+    ]
+    return Table("", ["Host", "PCI address", "Serial", "UUID", "Compared with", "Answer"], rows, levels)
+
+
+def _detail(gpu: Gpu, compared: Comparison) -> Iterator[Block]:
+    then, now = counterparts(compared.die, gpu)
+    facts = {
+        "Measured": lambda each: moment(each.measured_at),
+        "Host": lambda each: each.host,
+        "Model": lambda each: each.kind.model,
+        "UUID": lambda each: each.gpu_uuid,
+        "Serial number": lambda each: each.serial,
+        "PCI address": lambda each: each.pci_id,
+        "Driver": lambda each: each.driver,
+        "Clock": lambda each: each.sm_clock_mhz and f"{each.sm_clock_mhz:.0f} MHz",
+        "Fingerprints taken": len,
+    }
+    rows = [[name, *(fact(each) or "not recorded" for each in (then, now))] for name, fact in facts.items()]  # type: ignore[operator]
+    yield Table("", ["", "When enrolled", "In this check"], rows)
+    yield from _certainty(compared.verdict)
+    yield from _profiles(then, now)
+
+
+def _certainty(verdict: Verdict) -> Iterator[Note]:
+    if verdict.score is None or not verdict.threshold or not verdict.different_above:
+        yield Note(" ".join([f"The answer is: {_ANSWERS[verdict.verdict]}.", *verdict.notes]))
+        return
+    scale = (
+        f"The two measurements lie {verdict.score:.1f} apart, on a scale where one chip measured twice stays "
+        f"within {verdict.threshold:.1f}, and anything above {verdict.different_above:.1f} is another chip."
+    )
+    conclusion = {
+        "same": "So this is the same chip.",
+        "different": f"That is {verdict.score / verdict.threshold:.1f} times the most that one chip is allowed.",
+        "inconclusive": "That does not settle it either way.",
+    }
+    yield Note(" ".join(["How sure is this?", scale, conclusion[verdict.verdict], *verdict.notes]))
+    if not (evidence := verdict.evidence):
+        yield Note(UNCALIBRATED)
+        return
+    mistake, rate = ("called a chip different from itself", evidence.false_non_match)
+    if verdict.verdict == "same":
+        mistake, rate = "took one chip for another", evidence.false_match
+    often = f"{mistake} in {percent(rate.value)} of trials" if rate.value else f"never {mistake}"
+    yield Note(
+        f"Tested on {evidence.dies} real chips of this model, the method {often}. With that many chips, the true "
+        f"rate could still be up to {percent(rate.high)}."
+        + " Each of those chips was measured without a restart in between."
+        * evidence.single_boot
+    )
+
+
+def _profiles(then: Template, now: Template) -> Iterator[Lines]:
+    for channel, (title, unit, meaning) in _PROFILES.items():
+        if channel in then.kept_channels and channel in now.channels:
+            series = {}
+            for name, each in (("When enrolled", then), ("In this check", now)):
+                values = each.channels[channel].mean(axis=0)
+                series[name] = np.arange(len(values)), values - values.mean()
+            caption = f"{meaning} For one chip the two lines lie on top of each other."
+            yield Lines(title, caption, "core (SM) number", f"{unit}, from the GPU's mean", series)  # type: ignore[arg-type]
+
+
+def _again(answer: "Checks", pairs: list[tuple[Gpu, Comparison]]) -> Iterator[Block]:
+    yield Note(f"This page rests on {listed(answer.run_ids)}. Whoever made it can repeat the check with:")
+    yield Command(answer.asked)
+    if ids := list(dict.fromkeys(compared.die.die_id for _, compared in pairs))[:MOST_IN_DETAIL]:
+        yield Note("The provider can check it too. Send them the file that this writes:")
+        yield Command(shlex.join(["fleet", "dies", "export", "enrolled.json", *ids]))
+        yield Note("With fleet installed on the machine that has the GPU, they then run:")
+        yield Command("fleet verify --enrolment enrolled.json")

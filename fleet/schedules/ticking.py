@@ -1,0 +1,38 @@
+"""Finds the schedules that are due, and runs them one after another."""
+
+from collections.abc import Iterator
+from datetime import UTC, datetime
+
+from fleet.campaign.events import OnEvent
+from fleet.errors import InputError
+from fleet.schedules import registry
+from fleet.schedules.registry import Outcome, Schedule
+
+
+def run_due(on_event: OnEvent | None, damaged: set[str]) -> Iterator[Outcome]:
+    """A schedule that cannot be read is reported once, and joins `damaged`."""
+    for name in registry.saved_names():
+        try:
+            outcome = _run_if_due(name, on_event)
+        except InputError as error:
+            failure = Outcome(name, None, "", datetime.now(UTC), failures=(f"[{error.code}] {error}",))
+            outcome = None if name in damaged else failure
+            damaged.add(name)
+        if outcome:
+            yield outcome
+
+
+def _run_if_due(name: str, on_event: OnEvent | None) -> Outcome | None:
+    # A look first, which takes no claim: `list` would show a claim as a run.
+    if not _is_due(registry.look_up(name)):
+        return None
+    with registry.claim(name) as schedule:
+        if not schedule or not _is_due(schedule):
+            return None
+        from fleet.schedules.running import ScheduledRun
+
+        return ScheduledRun(schedule, on_event).carry_out()
+
+
+def _is_due(schedule: Schedule | None) -> bool:
+    return bool(schedule and schedule.due and (schedule.underway or schedule.due <= datetime.now(UTC)))

@@ -1,0 +1,77 @@
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+import fleet
+from tests.rig.racks import Card, found
+
+
+@pytest.mark.parametrize("card", [Card(7), Card(7, "GPU-5"), Card(6)])
+def test_a_swap_is_enrolled_only_with_replace(pods, card):
+    before = pods.rows("enrolments")
+    refused = pods.enroll({"podA": [card], "new": [9]})
+    assert (found(refused), pods.rows("enrolments")) == ((1, [("swapped", "podA")]), before)
+    assert pods.verify({"podA": [card]}).exit_status == 1
+
+    accepted = pods.enroll({"podA": [card]}, replace=True, label="card-1")
+
+    assert (accepted.exit_status, [die.gpu_uuid for die in accepted.retired]) == (0, ["GPU-5"])
+    assert found(pods.verify({"podA": [card]})) == (0, [])
+    assert pods.verify({"podA": [5]}).exit_status == 1
+    assert fleet.show_die("card-1", dataset=pods.folder).die["gpu_uuid"] == card.uuid
+
+
+def test_a_die_keeps_its_id_under_a_new_uuid_and_host(pods):
+    before = pods.dies().die_id
+    answer = pods.enroll({"new": [Card(5, "GPU-new")]})
+    assert found(answer) == (0, [("moved", "new"), ("renamed", "new")])
+    assert dict(pods.dies().die_id) == dict(before)
+    assert found(pods.verify({"new": [Card(5, "GPU-new")]})) == (0, [])
+
+
+def test_a_retired_die_comes_back_with_its_id(pods):
+    fleet.retire("card-1", dataset=pods.folder)
+    assert found(pods.verify({"podA": [5]})) == (1, [("unknown", "podA")])
+    assert pods.enroll({"podA": [5]}).gpus[0].label == "card-1"
+    assert pods.dies().status["card-1"] == "ok"
+
+
+def test_replace_retires_what_a_host_has_lost_and_nothing_else(racks):
+    racks.enroll({"a": [5, 6, 7], "b": [8], "c": [9]}, label="card")
+    assert racks.enroll({"a": [5], "b": [8, 6], "c": "unreachable"}, replace=True).exit_status == 3
+    assert list(racks.dies().query("status == 'retired'").gpu_uuid) == ["GPU-7"]
+
+
+def test_two_enrolments_at_once_enrol_each_die_once(racks):
+    runs = [racks.run({"pod": [5, 6, 7]}, replicates=3) for _ in range(4)]
+    with ThreadPoolExecutor(4) as pool:
+        answers = list(pool.map(lambda run: fleet.enroll(run=run, dataset=racks.folder), runs))
+    assert len(racks.dies()) == 3
+    assert len({tuple(gpu.die_id for gpu in each.gpus) for each in answers}) == 1
+
+
+def test_one_die_under_two_names_is_not_enrolled(racks):
+    answer = racks.enroll({"a": [5, 6], "b": [Card(5, "GPU-new")]})
+    assert (answer.exit_status, list(racks.dies().gpu_uuid)) == (1, ["GPU-6"])
+
+
+def test_an_impaired_gpu_is_not_enrolled(racks):
+    answer = racks.enroll({"pod": [5, Card(6, columns={"throttled": True})]})
+    assert found(answer) == (3, [("unchecked", "pod")])
+    assert [bool(gpu.die_id) for gpu in answer.gpus] == [True, False]
+
+
+def test_enrolling_for_the_watch_list_is_no_incident(racks):
+    assert found(racks.enroll({"pod": [5]}, watch=True)) == (0, [])
+    assert found(racks.verify()) == (1, [("watched", "pod")])
+
+
+def test_a_label_names_one_die(pods):
+    with pytest.raises(fleet.InputError, match="Another die is enrolled as 'card-1'"):
+        pods.enroll({"new": [7]}, label="card-1")
+    with pytest.raises(fleet.InputError, match="Another die is enrolled as 'card-1'"):
+        fleet.rename_die("card-2", "card-1", dataset=pods.folder)
+    with pytest.raises(fleet.InputError, match="Did you mean card-"):
+        pods.verify(die="card1")
+    assert fleet.rename_die("S6", "second", dataset=pods.folder) == "card-2"
+    assert pods.verify({"podB": [6]}).checks[0].label == "second"

@@ -1,0 +1,122 @@
+"""Hosts with cards in their slots, and the rows that a check of them would store."""
+
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from functools import cache
+from itertools import count
+
+import fleet
+from fleet.analysis.verdicts.templates import templates
+from fleet.store.dataset import Dataset
+from tests.rig.command import ROOT
+from tests.rig.templates import synthetic
+
+
+@cache
+def recorded():
+    """The real H200s' first sittings under tuned-1, by UUID."""
+    rows = Dataset(ROOT / "datasets/h200").arrow("fingerprints", protocol="tuned-1")
+    return {each.gpu_uuid: each for each in reversed(templates(rows))}
+
+
+def real(prefix):
+    return next(uuid for uuid in recorded() if uuid.startswith(f"GPU-{prefix}"))
+
+
+@dataclass
+class Card:
+    """`die` is a number for a synthetic die, or a recorded H200's UUID. `columns` override the stored ones."""
+
+    die: int | str
+    uuid: str | None = None
+    slot: int | None = None
+    fails: str | None = None
+    columns: dict = field(default_factory=dict)
+
+    def __post_init__(self):
+        self.uuid = self.uuid or f"GPU-{self.die}".replace("GPU-GPU-", "GPU-")
+
+
+def cards(*dies):
+    return [each if isinstance(each, Card) else Card(each) for each in dies]
+
+
+class Racks:
+    def __init__(self, folder):
+        self.folder, self.store = folder, Dataset(folder)
+        self._numbers, self._takes = count(), count()
+
+    def run(self, hosts, replicates=1, partial=(), machine=None, legacy=False, at=None):
+        """`hosts` maps a name to its cards, to an error code, or to None if the run never reached it."""
+        run_id, at = f"run-{next(self._numbers):04d}", at or datetime.now(UTC)
+        tables = {"scopes": [], "fingerprints": [], "units": []}
+        for host, shown in hosts.items():
+            origin = {"run_id": run_id, "step": 0, "host": host, "source": "measured", "measured_at": at}
+            origin["groups"] = [host.rstrip("0123456789")]
+            planned = {**origin, "job": "active", "probe": "active", "unit_id": host}
+            if not legacy:
+                tables["scopes"].append({**planned, "partial": host in partial, "machine": machine})
+            if isinstance(shown, str):
+                tables["units"].append({**planned, **_failure(shown)})
+                continue
+            for slot, card in enumerate(cards(*shown or ())):
+                for replicate in range(replicates):
+                    unit = {
+                        "unit_id": f"{host}-{slot}-{replicate}",
+                        "gpu_uuid": card.uuid,
+                        "replicate": replicate,
+                    }
+                    outcome = _failure(card.fails) if card.fails else {"status": "ok"}
+                    tables["units"].append(
+                        {**planned, **unit, **outcome, "expected": len(shown) * replicates}
+                    )
+                    if not card.fails:
+                        rows = self._rows(card, slot, legacy, f"{machine or host}/1")
+                        tables["fingerprints"] += [{**origin, **unit, **row} for row in rows]
+        for table, rows in tables.items():
+            self.store.append(table, rows)
+        return run_id
+
+    def _rows(self, card, slot, legacy, boot):
+        take = next(self._takes)
+        if isinstance(card.die, str):
+            sitting = recorded()[card.die]
+            measured = sitting.only([take % 3])
+        else:
+            measured = synthetic(card.die, take=take)
+        slot = slot if card.slot is None else card.slot
+        marks = {"serial": f"S{card.die}", "pci_id": f"00000000:{slot:02X}:00.0", "compute_capability": "9.0"}
+        common = {"model": "NVIDIA H200", "sm_count": 132, "protocol": "tuned-1", "condition": "baseline"}
+        common |= {"boot": boot, "sm_clock_mhz": 1980.0, "driver": "580.1", **({} if legacy else marks)}
+        channels = measured.kept_channels.items()
+        return [{**common, "channel": name, "values": values[0], **card.columns} for name, values in channels]
+
+    def ask(self, command, hosts=None, *, view=None, **options):
+        """Asks a command about a new run of these hosts or, with none, about the latest."""
+        if hosts is not None:
+            self.run(hosts, **{"replicates": 3 if command == "enroll" else 1, **(view or {})})
+        return getattr(fleet, command)(run="latest", dataset=self.folder, **options)
+
+    def enroll(self, hosts=None, **options):
+        return self.ask("enroll", hosts, **options)
+
+    def verify(self, hosts=None, **options):
+        return self.ask("verify", hosts, **options)
+
+    def audit(self, **filters):
+        return fleet.report("audit", dataset=self.folder, **filters)
+
+    def dies(self):
+        return fleet.dies(dataset=self.folder).set_index("label")
+
+    def rows(self, table):
+        return len(self.store.arrow(table, ["run_id"]))
+
+
+def _failure(code):
+    return {"status": "failed", "error_code": code, "message": "It failed.", "hint": "Try again."}
+
+
+def found(answer):
+    """The exit status, and each incident's kind and host."""
+    return answer.exit_status, sorted((each.kind, each.host) for each in answer.incidents)
