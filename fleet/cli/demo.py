@@ -36,8 +36,8 @@ def demo(
     chapters = {
         "1. Eight recorded H200s on two hosts are enrolled: fleet enroll": story.enrolment.summary(),
         "2. A card is swapped for another that reports the same UUID: fleet verify": story.swap.summary(),
-        f"3. {story.banned} is banned with `fleet dies watch`, and returns on the other host under a new UUID: "
-        "fleet verify": story.comeback.summary(),
+        f"3. {story.banned} is banned (fleet dies watch), and returns on the other host "
+        "under a new UUID: fleet verify": story.comeback.summary(),
     }
     print("This is a replay of recorded GPUs. Nothing is measured.")
     for chapter, report in chapters.items():

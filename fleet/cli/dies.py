@@ -68,7 +68,7 @@ def watch(
 @commands.command()
 def export(
     file: Annotated[Path, Argument(metavar="FILE", help="A new JSON file.")],
-    names: Annotated[list[str] | None, Argument(metavar="[DIE]...", help="Default: all in service or watched.")] = None,
+    names: Annotated[list[str] | None, Argument(metavar="[DIE]...", help="Default: all in use.")] = None,
     dataset: shared.Dataset = DEFAULT_DATASET,
 ) -> None:
     """Write enrolments to a file that someone else can check with --enrolment."""

@@ -217,7 +217,7 @@ def stored_proofs(store: Dataset) -> Proofs:
 def judged(
     store: Dataset, run_ids: Sequence[str] | None = None, verdict_columns: list[str] | None = None
 ) -> tuple[pa.Table, pa.Table]:
-    """The verdicts and incidents of these runs, by default all. Runs that were never judged are judged now."""
+    """The verdicts and incidents of these runs, by default all. Any that lack them are judged now."""
     account = Account(store, store)
     runs = [run for run in account.checked_runs() if run_ids is None or run in run_ids]
     record = account.record(runs, verdict_columns)

@@ -71,7 +71,7 @@ def follow_up(
     dies: Sequence[Die] | None = None,
     also_doubted: Callable[[Judgement], set[str]] = lambda _: set(),
 ) -> Judgement:
-    """The run's judgement, once the hosts have had their say. Nothing but measurements and proofs is stored."""
+    """The run's judgement, once the hosts have had their say. Only measurements and proofs are stored."""
     judgement = account.judge(sighting, question, dies)
     if live is None:
         return judgement

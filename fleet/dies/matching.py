@@ -82,7 +82,7 @@ def match(
 def candidates(
     gpus: Sequence[Gpu], dies: Sequence[Die], calibrations: Sequence[Calibration]
 ) -> Iterator[tuple[int, list[Comparison]]]:
-    """For each GPU that has any, by its index: the dies whose score is not plainly different, closest first."""
+    """For each GPU with any, by its index: the dies that are not plainly different, closest first."""
     if not gpus or not dies:
         return
     seen = [(index, template) for index, gpu in enumerate(gpus) for template in gpu.templates]
@@ -165,9 +165,9 @@ def _check_claim(
     for die in sorted(claimants, key=standing, reverse=True):
         compared = Comparison.of(die, each.gpu, calibrations)
         # An earlier run under another protocol set no expectation. An enrolment did.
-        if not die.enrolled and compared.answer == "inconclusive" and compared.verdict.score is None:
-            if not each.gpu.best.impairment:
-                continue
+        unscored = compared.answer == "inconclusive" and compared.verdict.score is None
+        if unscored and not (die.enrolled or each.gpu.best.impairment):
+            continue
         each.found = compared if compared.answer == "same" else None
         each.expected = None if die.retired_at else compared
         return
@@ -217,7 +217,7 @@ def _search(matches: list[Match], dies: Sequence[Die], calibrations: Sequence[Ca
 
 
 def _displace(here: list[Match], home: Home, calibrations: Sequence[Calibration]) -> Collection[Die]:
-    """Sets each newcomer against the die in whose place it stands. Returns the dies that left no one there."""
+    """Sets each newcomer against the die in whose place it stands. Returns the dies with no stand-in."""
     absent = _absent(here, home)
     newcomers = [
         each for each in here if not any(one and one.die in home.dies for one in (each.expected, each.found))

@@ -90,7 +90,7 @@ def _in_order(gpu: Gpu) -> tuple[str, str]:
 def _by_boot(found: Sequence[Template], places: dict[str | None, Place]) -> list[list[Gpu]]:
     hosts: dict[str, dict[tuple, dict[str, list[Template]]]] = defaultdict(dict)
     for each in found:
-        # Imported files name no host and no boot: there each UUID stands alone, and the phase marks a restart.
+        # Imported files name no host and no boot: each UUID stands alone, and the phase marks a restart.
         boot = hosts[each.host or each.gpu_uuid].setdefault((each.boot, "restarted" in each.conditions), {})
         boot.setdefault(each.gpu_uuid, []).append(each)
     boots: list[list[Gpu]] = [[] for _ in range(max(map(len, hosts.values()), default=1))]

@@ -25,7 +25,7 @@ COLUMNS = [
 
 @dataclass(frozen=True)
 class Matter:
-    """One subject, as its latest `incident` puts it. It is `open` until a later check or the account ends it."""
+    """One subject, as its latest `incident` puts it. A later check or the account can end it."""
 
     incident: Incident
     first_at: datetime | None

@@ -121,7 +121,7 @@ def _state(hosts: Sequence[HostState]) -> list[object]:
 
 def _incidents(matters: Sequence[Matter]) -> Table:
     ordered = sorted(
-        reversed(matters), key=lambda each: (not each.open, list(KINDS).index(each.incident.kind))
+        matters[::-1], key=lambda each: (not each.open, list(KINDS).index(each.incident.kind))
     )
     rows = []
     for each in ordered:

@@ -40,11 +40,12 @@ _PROFILES = {
     "p2": ("Order of arrival in a race", "mean rank", "It follows the layout and speed of the cores."),
 }
 _METHOD = (
-    "Two GPUs of one model are not quite alike. Each chip (die) leaves the factory with its own set of cores "
-    "switched off, and its parts run at slightly different speeds. The open-source tool fleet measures both with "
-    "a program that runs for a fraction of a second, and compares the result with one taken earlier, when the "
-    "GPU was enrolled. The UUID and serial number, which software can change, play no part in that comparison. "
-    "It is a measurement, not an attestation: it holds if the host ran the program as sent."
+    "Two GPUs of one model are not quite alike. Each chip (die) leaves the factory with its own set of "
+    "cores switched off, and its parts run at slightly different speeds. The open-source tool fleet "
+    "measures both with a program that runs for a fraction of a second, and compares the result with one "
+    "taken earlier, when the GPU was enrolled. The UUID and serial number, which software can change, play "
+    "no part in that comparison. It is a measurement, not an attestation: it holds if the host ran the "
+    "program as sent."
 )
 
 
@@ -136,8 +137,8 @@ def _certainty(verdict: Verdict) -> Iterator[Note]:
         yield Note(" ".join([f"The answer is: {_ANSWERS[verdict.verdict]}.", *verdict.notes]))
         return
     scale = (
-        f"The two measurements lie {verdict.score:.1f} apart, on a scale where one chip measured twice stays "
-        f"within {verdict.threshold:.1f}, and anything above {verdict.different_above:.1f} is another chip."
+        f"The two measurements lie {verdict.score:.1f} apart, on a scale where one chip measured twice "
+        f"stays within {verdict.threshold:.1f}, and above {verdict.different_above:.1f} is another chip."
     )
     conclusion = {
         "same": "So this is the same chip.",
@@ -153,8 +154,8 @@ def _certainty(verdict: Verdict) -> Iterator[Note]:
         mistake, rate = "took one chip for another", evidence.false_match
     often = f"{mistake} in {percent(rate.value)} of trials" if rate.value else f"never {mistake}"
     yield Note(
-        f"Tested on {evidence.dies} real chips of this model, the method {often}. With that many chips, the true "
-        f"rate could still be up to {percent(rate.high)}."
+        f"Tested on {evidence.dies} real chips of this model, the method {often}. With that many chips, "
+        f"the true rate could still be up to {percent(rate.high)}."
         + " Each of those chips was measured without a restart in between."
         * evidence.single_boot
     )

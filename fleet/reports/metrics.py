@@ -18,7 +18,7 @@ Samples = Sequence[tuple[Mapping[str, str | None], float]]
 def write_metrics(
     path: str | Path, check: str, status: int, incidents: Sequence[Incident], judgements: Sequence[Judgement]
 ) -> None:
-    """`check` is the command's or the schedule's name, so that several files can be collected side by side."""
+    """`check` is the command's or the schedule's name, so that several files can be collected."""
     rows = [verdict_row(each) for judgement in judgements for each in judgement.matches]
     kinds, verdicts = Counter(each.kind for each in incidents), Counter(row["verdict"] for row in rows)
     gpus = [

@@ -1,21 +1,25 @@
 """Enrolments as a JSON file. It leaves out the names of hosts and runs, since it is meant for others."""
 
-from datetime import datetime
 from pathlib import Path
 from typing import Annotated, Literal
 
-from pydantic import BaseModel, Field, FiniteFloat, ValidationError, model_validator
+from pydantic import AwareDatetime, BaseModel, FailFast, Field, FiniteFloat, ValidationError, model_validator
 
 from fleet.errors import InputError
+from fleet.files import write_whole
+from fleet.planning.reading import parse_json, read_text
 from fleet.records import Row
 
 FILE_VERSION = 1
 MAX_BYTES = 256 << 20
+MOST_VALUES = 16_000_000
+MOST_CONTAINERS = 1_000_000
+_HINT = "Such files come from `fleet dies export`."
 
 
 class _Channel(BaseModel):
     channel: str
-    measurements: Annotated[list[list[FiniteFloat]], Field(min_length=1)]
+    measurements: Annotated[list[Annotated[list[FiniteFloat], FailFast()]], Field(min_length=1), FailFast()]
 
 
 class _Enrolment(BaseModel):
@@ -27,11 +31,14 @@ class _Enrolment(BaseModel):
     sm_count: Annotated[int, Field(gt=0)]
     protocol: str
     source: Literal["measured", "replayed"]
-    measured_at: datetime | None = None
+    measured_at: AwareDatetime | None = None
+    serial: str | None = None
+    pci_id: str | None = None
+    compute_capability: str | None = None
     driver: str | None = None
     compiler: str | None = None
     sm_clock_mhz: FiniteFloat | None = None
-    template: list[_Channel]
+    template: Annotated[list[_Channel], FailFast()]
 
     @model_validator(mode="after")
     def _is_rectangular(self) -> "_Enrolment":
@@ -48,38 +55,37 @@ class _Version(BaseModel):
 
 
 class _File(_Version):
-    dies: Annotated[list[_Enrolment], Field(min_length=1)]
+    dies: Annotated[list[_Enrolment], Field(min_length=1), FailFast()]
 
 
 def unusable(path: Path, why: object) -> InputError:
-    return InputError(
-        "bad-enrolment", f"Cannot use {path}: {why}.", "Such files come from `fleet dies export`."
-    )
+    return InputError("bad-enrolment", f"Cannot use {path}: {why}.", _HINT)
 
 
 def write_enrolments(path: Path, rows: list[Row]) -> None:
-    text = _File.model_validate({"fleet_enrolments": FILE_VERSION, "dies": rows}).model_dump_json()
-    try:
-        with path.open("x", encoding="utf-8") as file:
-            file.write(text + "\n")
-    except OSError as error:
-        raise InputError(
-            "bad-output", f"Cannot write {path}: {error.strerror}.", "Name a new file."
-        ) from None
+    if path.is_file():
+        raise InputError("bad-output", f"Cannot write {path}: File exists.", "Name a new file.")
+    if not rows:
+        raise InputError("not-enrolled", "Every die is retired.", "Name the dies to export.")
+    write_whole(
+        path, _File.model_validate({"fleet_enrolments": FILE_VERSION, "dies": rows}).model_dump_json() + "\n"
+    )
 
 
 def read_enrolments(path: Path) -> list[Row]:
     try:
-        if path.stat().st_size > MAX_BYTES:
-            raise unusable(path, f"it is larger than {MAX_BYTES >> 20} MiB")
-        text = path.read_text(encoding="utf-8-sig")
-        if _Version.model_validate_json(text).fleet_enrolments > FILE_VERSION:
+        text = read_text(path, MAX_BYTES)
+        # Parsed, an empty list or object takes twenty times its length.
+        if text.count("{") + text.count("[") > MOST_CONTAINERS:
+            raise unusable(path, f"it has more than {MOST_CONTAINERS:,} lists and objects")
+        document = parse_json(text, path, MOST_VALUES)
+        if _Version.model_validate(document).fleet_enrolments > FILE_VERSION:
             raise unusable(path, "a newer fleet wrote it")
-        return _File.model_validate_json(text).model_dump()["dies"]
-    except OSError as error:
-        raise unusable(path, error.strerror) from None
-    except UnicodeError:
-        raise unusable(path, "it is not UTF-8 text") from None
+        return _File.model_validate(document).model_dump()["dies"]
+    except InputError as error:
+        raise InputError("bad-enrolment", error.message, _HINT) from None
     except ValidationError as error:
-        fault = error.errors()[0]
+        fault = error.errors(include_input=False)[0]
         raise unusable(path, f"{'.'.join(map(str, fault['loc'])) or 'the file'}: {fault['msg']}") from None
+    except ValueError as error:
+        raise unusable(path, f"Invalid JSON: {error}") from None

@@ -25,7 +25,7 @@ def real(prefix):
 
 @dataclass
 class Card:
-    """`die` is a number for a synthetic die, or a recorded H200's UUID. `columns` override the stored ones."""
+    """`die` is a number for a synthetic die, or a recorded H200's UUID. `columns` override the rest."""
 
     die: int | str
     uuid: str | None = None

@@ -120,7 +120,7 @@ def take_census(
     proofs: Proofs | None = None,
     identities: Sequence[str | None] = (),
 ) -> Census:
-    """`gpus` has one template for each sitting. Those that share an identity were found to be one known die."""
+    """`gpus` has one template for each sitting. Those that share an identity are one known die."""
     names = [Gpu(gpu.host, gpu.gpu_uuid, gpu.run_id) for gpu in gpus]
     left_out = _left_out(gpus)
     populations = _populations(gpus, calibrations)
