@@ -78,7 +78,7 @@ def read_enrolments(path: Path) -> list[Row]:
         # Parsed, an empty list or object takes twenty times its length.
         if text.count("{") + text.count("[") > MOST_CONTAINERS:
             raise unusable(path, f"it has more than {MOST_CONTAINERS:,} lists and objects")
-        document = parse_json(text, path, MOST_VALUES)
+        document = parse_json(text, str(path), MOST_VALUES)
         if _Version.model_validate(document).fleet_enrolments > FILE_VERSION:
             raise unusable(path, "a newer fleet wrote it")
         return _File.model_validate(document).model_dump()["dies"]
