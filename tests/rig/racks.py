@@ -1,5 +1,6 @@
 """Hosts with cards in their slots, and the rows that a check of them would store."""
 
+import json
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from functools import cache
@@ -9,6 +10,7 @@ import fleet
 from fleet.analysis.verdicts.templates import templates
 from fleet.store.dataset import Dataset
 from tests.rig.command import ROOT
+from tests.rig.gpus import fake_gpus
 from tests.rig.templates import synthetic
 
 
@@ -120,3 +122,13 @@ def _failure(code):
 def found(answer):
     """The exit status, and each incident's kind and host."""
     return answer.exit_status, sorted((each.kind, each.host) for each in answer.incidents)
+
+
+def live_inventory(folder, hosts):
+    """Writes an inventory of hosts with these fake GPUs. Call it again to change them."""
+    entries = {}
+    for name, gpus in hosts.items():
+        settings = fake_gpus(folder / "machines" / str(list(hosts).index(name)), gpus)
+        entries[name] = {"via": "command", "command": ["env", *map("=".join, settings.items())]}
+    (folder / "hosts.json").write_text(json.dumps({"hosts": entries}))
+    return folder / "hosts.json"

@@ -1,0 +1,66 @@
+"""Times the account of dies on a fleet's nightly history: python -m benchmarks.account [FOLDER]
+
+FOLDER is a dataset from benchmarks.history, and gains enrolments and verdicts. Without it, one is made.
+"""
+
+import shutil
+import sys
+import tempfile
+from contextlib import nullcontext
+from pathlib import Path
+
+from benchmarks.timing import made_elsewhere, timed
+
+
+def show(what: str, repeats: int, *arguments: str, status: int = 0) -> None:
+    seconds, peak, _ = timed(repeats, *arguments, status=status)
+    print(f"{what:44} {seconds:6.2f} s {peak:5.2f} GiB", flush=True)
+
+
+def runs_of(folder: str) -> list[str]:
+    return sorted(path.name.partition("=")[2] for path in Path(folder, "scopes").iterdir())
+
+
+def write_history(folder: Path) -> None:
+    from benchmarks import history
+
+    history.write(folder, hosts=200, gpus=8, nights=90)
+
+
+def write_enrolments(folder: Path, source: str, times: int) -> None:
+    """The fleet's enrolment over and over, each from another night, and a run of one GPU."""
+    from fleet.store.dataset import Dataset
+
+    history, store, runs = Dataset(source), Dataset(folder), runs_of(source)
+    rows = history.rows("enrolments", run_id=runs[0])
+    for run_id in runs[:times]:
+        when = history.rows("scopes", run_id=run_id)[0]["measured_at"]
+        store.append("enrolments", [row | {"run_id": run_id, "enrolled_at": when} for row in rows])
+    chosen = {"run_id": runs[-1], "host": rows[-1]["host"]}
+    store.append("scopes", [row | {"partial": True} for row in history.rows("scopes", step=1, **chosen)])
+    one = {**chosen, "gpu_uuid": rows[-1]["gpu_uuid"], "replicate": 0}
+    store.append("fingerprints", history.rows("fingerprints", **one))
+    store.append("units", [row | {"expected": 1} for row in history.rows("units", **one)])
+
+
+def main() -> None:
+    with nullcontext(sys.argv[1]) if sys.argv[1:] else made_elsewhere(write_history) as folder:
+        first, *_, last = runs_of(folder)
+        at = ("--dataset", folder)
+        if not Path(folder, "enrolments").exists():
+            show("enroll, 1,600 GPUs", 1, "enroll", "--run", first, *at)
+            show("report audit, judging every night first", 1, "report", "audit", *at)
+        for table in ("verdicts", "incidents"):
+            shutil.rmtree(Path(folder, table, f"run_id={last}"), ignore_errors=True)
+        show("verify, judging and storing a night", 1, "verify", "--run", last, *at, status=1)
+        with tempfile.NamedTemporaryFile() as page:
+            show("report audit --since 7d --html", 3, "report", "audit", "--since", "7d", "--html", page.name, *at)
+        show("dies show", 3, "dies", "show", f"{0:013}", *at)
+        show("dies list", 3, "dies", "list", *at)
+        for times in (1, 30):
+            with made_elsewhere(write_enrolments, folder, times) as small:
+                show(f"verify, one GPU after {times} enrolments", 5, "verify", "--run", "latest", "--dataset", small)
+
+
+if __name__ == "__main__":
+    main()
