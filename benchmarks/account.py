@@ -54,12 +54,30 @@ def main() -> None:
             shutil.rmtree(Path(folder, table, f"run_id={last}"), ignore_errors=True)
         show("verify, judging and storing a night", 1, "verify", "--run", last, *at, status=1)
         with tempfile.NamedTemporaryFile() as page:
-            show("report audit --since 7d --html", 3, "report", "audit", "--since", "7d", "--html", page.name, *at)
+            show(
+                "report audit --since 7d --html",
+                3,
+                "report",
+                "audit",
+                "--since",
+                "7d",
+                "--html",
+                page.name,
+                *at,
+            )
         show("dies show", 3, "dies", "show", f"{0:013}", *at)
         show("dies list", 3, "dies", "list", *at)
         for times in (1, 30):
             with made_elsewhere(write_enrolments, folder, times) as small:
-                show(f"verify, one GPU after {times} enrolments", 5, "verify", "--run", "latest", "--dataset", small)
+                show(
+                    f"verify, one GPU after {times} enrolments",
+                    5,
+                    "verify",
+                    "--run",
+                    "latest",
+                    "--dataset",
+                    small,
+                )
 
 
 if __name__ == "__main__":

@@ -157,17 +157,18 @@ class _Past:
     account: Account
     run_id: str
     enrolled: set[str]
+    _remembered: list[Die] | None = None
 
     def remembered(self) -> list[Die]:
+        # No cached_property: in Python 3.11 it locks the whole class, and this may wait for the account.
+        if self._remembered is None:
+            self._remembered = self.account.remembered(self.run_id, self.enrolled)
         return [die for die in self._remembered if die.templates]
-
-    @cached_property
-    def _remembered(self) -> list[Die]:
-        return self.account.remembered(self.run_id, self.enrolled)
 
     def lost(self, sighting: Sighting) -> list[Incident]:
         """The GPUs whose earlier measurements were needed, and lie in a damaged file."""
-        lost = {die.gpu_uuid: die for die in vars(self).get("_remembered", ()) if not die.templates}
+        latest = {die.gpu_uuid: die for die in self._remembered or ()}
+        lost = {uuid: die for uuid, die in latest.items() if not die.templates}
         return [
             Incident(
                 run_id=sighting.run_id,
@@ -181,14 +182,8 @@ class _Past:
                 subject=digest("unchecked", gpu.place, gpu.uuid),
             )
             for gpu in sighting.gpus
-            if gpu.uuid in lost and lost[gpu.uuid].die_id not in self._succeeded
+            if gpu.uuid in lost
         ]
-
-    @cached_property
-    def _succeeded(self) -> set[str]:
-        """The dies whose UUID a later one has taken."""
-        latest = {die.gpu_uuid: die for die in self._remembered}
-        return {die.die_id for die in self._remembered if latest[die.gpu_uuid] is not die}
 
     def proofs(self) -> Proofs:
         return self._proofs

@@ -120,9 +120,7 @@ def _state(hosts: Sequence[HostState]) -> list[object]:
 
 
 def _incidents(matters: Sequence[Matter]) -> Table:
-    ordered = sorted(
-        matters[::-1], key=lambda each: (not each.open, list(KINDS).index(each.incident.kind))
-    )
+    ordered = sorted(matters[::-1], key=lambda each: (not each.open, list(KINDS).index(each.incident.kind)))
     rows = []
     for each in ordered:
         incident = each.incident

@@ -114,7 +114,11 @@ def pseudonymised(table: str, rows: pa.Table, key: bytes) -> pa.Table:
         return renamed(path, value) if isinstance(value, str) else None
 
     for index, field in enumerate(rows.schema):
-        if text_paths(field.name, field.type):
+        if pa.types.is_string(field.type):
+            texts = rows[index].combine_chunks().dictionary_encode()
+            names = [renamed(field.name, text) for text in texts.dictionary.to_pylist()]
+            rows = rows.set_column(index, field, pa.array(names, field.type).take(texts.indices))
+        elif text_paths(field.name, field.type):
             values = [convert(value, field.name, field.type) for value in rows[index].to_pylist()]
             rows = rows.set_column(index, field, pa.array(values, field.type))
     return rows

@@ -24,7 +24,9 @@ def test_the_evidence_opens_with_the_answer(racks, read, tmp_path):
     racks.enroll({"pod": [5]}, label=HOSTILE)
     racks.verify({"pod": [Card(7, "GPU-5")]}, html=tmp_path / "page.html")
     text, charts = read(tmp_path / "page.html")
-    assert text.startswith(f"Different GPU: the GPU on pod is not the physical chip that was enrolled as {HOSTILE}")
+    assert text.startswith(
+        f"Different GPU: the GPU on pod is not the physical chip that was enrolled as {HOSTILE}"
+    )
     assert "Serial number\tS5\tS7" in text and "How sure is this?" in text
     assert "fleet verify --run run-0001 --dataset" in text
     assert charts == 2

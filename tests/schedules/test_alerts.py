@@ -79,7 +79,11 @@ def test_command_hook_and_report_agree_through_a_history(folder, night, seed):
 
     def hosts():
         def gpu(card):
-            return {"die": card.die, "uuid": uuid_of(zlib.crc32(card.uuid.encode())), "pci_id": f"0:{card.slot}"}
+            return {
+                "die": card.die,
+                "uuid": uuid_of(zlib.crc32(card.uuid.encode())),
+                "pci_id": f"0:{card.slot}",
+            }
 
         return {host: list(map(gpu, cards)) for host, cards in world.hosts.items()}
 
