@@ -59,6 +59,8 @@ class Die:
     boot: str | None = None
     measured_at: datetime | None = None
     enrolled: bool = True
+    # Of a remembered die: the run that first saw it.
+    first_run_id: str | None = None
     protocols: tuple[str, ...] = ()
     watch: bool = False
     watched_at: datetime | None = None

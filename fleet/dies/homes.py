@@ -2,10 +2,12 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
+from datetime import datetime
 
 from fleet.dies.die import Die, Gpu, Place
 from fleet.dies.matching import Home
 from fleet.dies.sightings import Sighting
+from fleet.store.partitions import run_order
 
 LOCAL = "local"
 
@@ -47,3 +49,18 @@ def _residents(place: Place, shown: set[str | None], of_host: list[Die]) -> list
     return own + [
         die for dies in together.values() if any(die.gpu_uuid in uuids for die in dies) for die in dies
     ]
+
+
+def standing_dies(remembered: Sequence[Die], since: datetime | None) -> list[Die]:
+    """What a host with no enrolment is held to: the dies seen since then, or in its last run before.
+
+    A die that first came after one of those had left is not among them, whichever run met it first.
+    """
+    if since is None:
+        return []
+    dated = [(die.measured_at, die) for die in remembered if die.measured_at]
+    dated.sort(key=lambda each: each[0])
+    last_before = {die.place: die.run_id for time, die in dated if time < since}
+    recent = [die for time, die in dated if time >= since or die.run_id == last_before[die.place]]
+    first_to_leave = {die.place: run_order(die.run_id or "") for die in reversed(recent)}
+    return [die for die in recent if run_order(die.first_run_id or "") <= first_to_leave[die.place]]

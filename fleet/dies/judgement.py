@@ -9,7 +9,7 @@ from fleet.analysis.verdicts.calibration import Calibration
 from fleet.analysis.verdicts.census import Census, Proofs, take_census
 from fleet.dies import wording
 from fleet.dies.die import Die, Gpu, Place
-from fleet.dies.homes import homes
+from fleet.dies.homes import homes, standing_dies
 from fleet.dies.incidents import Incident, digest, most_urgent_first
 from fleet.dies.matching import Home, Match, match
 from fleet.dies.raising import absence, among_gpus, of_gpu, of_watched
@@ -174,7 +174,9 @@ class _Boot:
         if not strangers or self.question.strangers == "everywhere":
             return []
         dies, gpus = self.remembered(), [each.gpu for each in strangers]
-        standing = homes(self.judgement.sighting, self.gpus, _standing(dies, self.question.standing_since))
+        standing = homes(
+            self.judgement.sighting, self.gpus, standing_dies(dies, self.question.standing_since)
+        )
         unenrolled: dict[Place, Home] = {at: home for at, home in standing.items() if not self.homes[at].dies}
         again, missing = match(gpus, dies, unenrolled, self.calibrations)
         for each, found in zip(strangers, again, strict=True):
@@ -189,17 +191,6 @@ class _Boot:
 
 def _is_stranger(each: Match) -> bool:
     return not (each.expected or each.found or each.unknown)
-
-
-def _standing(dies: Sequence[Die], since: datetime | None) -> list[Die]:
-    """Those seen since then, or in their host's last run before it."""
-    if since is None:
-        return []
-    dated = sorted((die for die in dies if die.measured_at), key=lambda die: die.measured_at or since)
-    last_before = {die.place: die.run_id for die in dated if (die.measured_at or since) < since}
-    return [
-        die for die in dated if (die.measured_at or since) >= since or die.run_id == last_before[die.place]
-    ]
 
 
 def count(matches: Sequence[Match], calibrations: Sequence[Calibration], past: Past) -> Census:

@@ -25,6 +25,7 @@ class Memory:
     def __init__(self, store: Dataset) -> None:
         self.runs: set[str] = set()
         self._store = store
+        self._first: dict[str, str] = {}
         self._dies: dict[str, Die] = {}
         self._sittings: dict[str, dict[tuple, list[Template]]] = {}
 
@@ -38,6 +39,7 @@ class Memory:
         order = {run: run_order(run) for run in run_ids}
         undisputed = [at for at, answer in enumerate(answers) if found[at] and answer in ("same", "new")]
         latest = {found[at]: at for at in sorted(undisputed, key=lambda at: order[runs[at]])}
+        self._first |= {found[at]: runs[at] for at in undisputed if answers[at] == "new"}
         for die_id in latest:
             self._dies.pop(die_id, None)
         unenrolled = sorted(
@@ -59,6 +61,7 @@ class Memory:
             place=Place(row["host"], row["machine"]),
             replayed=row["source"] == "replayed",
             enrolled=False,
+            first_run_id=self._first.get(row["found_id"]),
             load=partial(self._templates, row["run_id"], row["host"], row["gpu_uuid"], row["boot"]),
         )
 

@@ -120,7 +120,8 @@ def _state(hosts: Sequence[HostState]) -> list[object]:
 
 
 def _incidents(matters: Sequence[Matter]) -> Table:
-    ordered = sorted(matters[::-1], key=lambda each: (not each.open, list(KINDS).index(each.incident.kind)))
+    newest_first = matters[::-1]
+    ordered = sorted(newest_first, key=lambda each: (not each.open, list(KINDS).index(each.incident.kind)))
     rows = []
     for each in ordered:
         incident = each.incident

@@ -49,7 +49,7 @@ def test_the_hook_hears_what_verify_would_say(folder, night):
 
     outcome, heard = night({"pod": [{"die": 1}, {"die": 2, "throttled": True}]})
     assert (heard[0]["event"], kinds(heard)) == ("failure", [("doubtful", "card-2")])
-    assert fleet.status().succeeded == 2 * 3
+    assert len(fleet.open_dataset("fleet-data").rows("units", run_id=outcome.run_id, step=1)) == 2 * 2
 
     fleet.run("active", inventory=live_inventory(folder, {"pod": [{"die": 1}, {"die": 3}]}))
     outcome, heard = night({"pod": [{"die": 1}, {"die": 3}]})
