@@ -23,9 +23,3 @@ def synthetic(die, *, uuid=None, take=0, measurements=1, kind=H200, **more):
         channels["burst"] = measured(sag + 10, 0.3)
     where = {"host": f"host{die // 8}", "run_id": f"run-{take}", "sm_clock_mhz": 1980.0, **more}
     return Template(kind, channels, uuid or f"GPU-{die}", **where)
-
-
-def enrolled(template, watch=False):
-    from fleet.analysis.verdicts.identification import Die
-
-    return Die(f"id-{template.gpu_uuid}", f"label-{template.gpu_uuid}", watch, template)

@@ -55,6 +55,8 @@ def tally(dies, enrol_from, calibrations=()):
     """Verdicts on each fingerprint that an enrolment did not use: of its own die, and of the others."""
     own, swapped = Counter(), Counter()
     for uuid, fingerprints in dies.items():
+        if len(fingerprints) <= max(enrol_from):
+            continue
         enrolled = joined([fingerprints[row] for row in enrol_from])
         for other, shown in dies.items():
             for row, seen in enumerate(shown):

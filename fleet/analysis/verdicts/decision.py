@@ -62,7 +62,7 @@ def decide(enrolled: Template, seen: Template, calibrations: Sequence[Calibratio
         float(part.distance(part.centre(enrolled.channels), part.centre(seen.channels))) / scale
         for part, scale in zip(matcher.parts, thresholds.scales, strict=True)
     )
-    return verdict_at(value, enrolled, seen, thresholds, evidence)
+    return _verdict_at(value, enrolled, seen, thresholds, evidence)
 
 
 def comparable(one: Template, other: Template) -> bool:
@@ -100,7 +100,7 @@ def clocks_differ(one: Template, other: Template) -> bool:
     return bool(first and second and abs(first - second) > CLOCK_TOLERANCE * max(first, second))
 
 
-def verdict_at(
+def _verdict_at(
     value: float, enrolled: Template, seen: Template, thresholds: Thresholds, evidence: Evidence | None
 ) -> Verdict:
     answer: Answer = "same" if value <= thresholds.same else "different"
@@ -174,11 +174,3 @@ def judge(before: "pd.DataFrame", after: "pd.DataFrame", calibrations: Sequence[
         for side in (earlier, later)
     )
     return decide(enrolled, seen, calibrations)
-
-
-def yardstick(
-    of_one_kind: Sequence[Template], calibrations: Sequence[Calibration]
-) -> tuple[Thresholds | None, Evidence | None]:
-    first = of_one_kind[0]
-    assert first.matcher
-    return standard(first, first, [each for each in calibrations if each.matcher == first.matcher.name])[1:]

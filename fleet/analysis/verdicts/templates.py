@@ -46,10 +46,6 @@ class Kind(NamedTuple):
     protocol: str
     replayed: bool
 
-    @property
-    def product(self) -> tuple[str, int | None, bool]:
-        return plain_model(self.model), self.sm_count, self.replayed
-
 
 def plain_model(model: str) -> str:
     """Drivers differ in whether a name begins with the maker's."""
@@ -93,9 +89,6 @@ class Template:
     def sitting(self) -> tuple[str | None, ...]:
         return self.run_id, self.host, self.gpu_uuid, self.boot
 
-    def measured_like(self, other: "Template") -> bool:
-        return (self.kind.protocol, self.matcher) == (other.kind.protocol, other.matcher)
-
     def __len__(self) -> int:
         return len(next(iter(self.channels.values()), self.processes))
 
@@ -129,15 +122,6 @@ def templates(rows: "pa.Table | pd.DataFrame") -> list[Template]:
 def _age(row: Any) -> tuple:
     time = row.measured_at or _UNDATED
     return time, row.run_id or "", row.step or 0, row.replicate or 0, row.condition or ""
-
-
-def by_boot(found: Sequence[Template]) -> tuple[list[Template], list[Template]]:
-    """Of templates given oldest first: those of each host's earlier boots, and those of its last."""
-    last = {template.host: template.boot for template in found}
-    return (
-        [template for template in found if template.boot != last[template.host]],
-        [template for template in found if template.boot == last[template.host]],
-    )
 
 
 def preferred(found: Iterable[Template]) -> list[Template]:
