@@ -39,8 +39,11 @@ class Batch:
     left_out: dict[str, int]
 
 
-def averaged(rows: pd.DataFrame, per_epoch: bool = False) -> Iterator[Batch]:
-    """Each batch is sorted by UUID, then time. A key with no usable measurement has an empty one."""
+def averaged(rows: pd.DataFrame, per_epoch: bool = False, facts: list[str] | None = None) -> Iterator[Batch]:
+    """Each batch is sorted by UUID, then time. A key with no usable measurement has an empty one.
+
+    `facts` are the columns to keep in `about`: by default all.
+    """
     if rows.empty:
         return
     rows = rows.sort_values([column for column in _ORDER if column in rows], kind="stable")
@@ -53,13 +56,16 @@ def averaged(rows: pd.DataFrame, per_epoch: bool = False) -> Iterator[Batch]:
         "no UUID": rows["gpu_uuid"].isna().to_numpy(),
         "no values": lengths == 0,
     }
-    names, facts = rows[list(Key._fields)], rows.drop(columns=["values", "bins", *Key._fields], errors="ignore")
+    names = rows[list(Key._fields)]
+    kept = rows[facts] if facts else rows.drop(columns=["values", "bins", *Key._fields], errors="ignore")
     for members in members_of(_numbered(rows, list(Key._fields))).values():
         key, histogram = _key(*names.iloc[members[0]]), bool(bin_counts[members].any())
         _, first, owner = np.unique(measurement[members], return_index=True, return_inverse=True)
         expected = bin_counts[members] if histogram else lengths[members[first[owner]]]
         own_faults = {reason: faulty[members] for reason, faulty in faults.items()}
-        usable, left_out = _usable(owner, own_faults | {"an unusual number of values": lengths[members] != expected})
+        usable, left_out = _usable(
+            owner, own_faults | {"an unusual number of values": lengths[members] != expected}
+        )
         members = members[usable]
         alike = {None: np.arange(len(members))} if histogram else members_of(lengths[members])
         for length, among in (alike if len(members) else {0: members}).items():
@@ -71,7 +77,7 @@ def averaged(rows: pd.DataFrame, per_epoch: bool = False) -> Iterator[Batch]:
                 vectors, positions = _means(values[chosen], first, owner, length), np.arange(length)
             if key.channel in LEVELLED and vectors.size:
                 _level(vectors)
-            yield Batch(key, length, vectors, _about(facts, chosen, first, owner), positions, left_out)
+            yield Batch(key, length, vectors, _about(kept, chosen, first, owner), positions, left_out)
             left_out = {}
 
 

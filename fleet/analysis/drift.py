@@ -9,6 +9,7 @@ import pandas as pd
 from fleet.analysis.batches import Batch, Key
 from fleet.analysis.distances import centroids, gaps
 from fleet.analysis.measurements import MOST_MISSING
+from fleet.analysis.outcomes import UNKNOWN_DIE
 
 
 @dataclass(frozen=True)
@@ -103,7 +104,9 @@ class _Trail:
             return None
         numbers, first = numbers[again], first[again]
         apart = np.sqrt(squares[again] / (len(self.positions) if self.histogram else 1))
-        same_die = dies[numbers] == dies[first]
+        same_die = (
+            (dies[numbers] == dies[first]) | (dies[numbers] == UNKNOWN_DIE) | (dies[first] == UNKNOWN_DIE)
+        )
         later = apart[same_die & (numbers != first)]
         points = visits[["gpu_uuid", "run_id", "measured_at", "restart"]].take(numbers)
         return Drift(

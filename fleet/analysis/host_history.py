@@ -1,5 +1,6 @@
 """What changed on each host by its own account, and which hosts claim the same identifiers."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from itertools import pairwise
 from typing import Literal
@@ -7,6 +8,7 @@ from typing import Literal
 import pandas as pd
 
 from fleet.analysis.configuration import Difference, differences, stored_fields
+from fleet.analysis.distances import members_of
 from fleet.analysis.visits import in_order
 
 # The host answered, and the GPU was not there.
@@ -37,35 +39,39 @@ class SharedIdentifier:
     hosts: list[str]
 
 
-def gpu_changes(fingerprints: pd.DataFrame, units: pd.DataFrame) -> list[GpuChange]:
+def gpu_changes(fingerprints: pd.DataFrame, units: Iterable[pd.DataFrame]) -> list[GpuChange]:
     """Between the steps at which a host listed its GPUs. One that was busy or failed was still there."""
-    columns = ["host", "run_id", "step", "measured_at", "gpu_uuid", "source"]
-    absent = units["error_code"].isin(_ABSENT)
-    listed = units.assign(gpu_uuid=units["gpu_uuid"].mask(absent))[absent | units["gpu_uuid"].notna()]
-    rows = pd.concat([fingerprints[columns], listed[columns]], ignore_index=True)
-    rows = in_order(rows[rows["source"] != "imported"]).drop_duplicates(
-        ["host", "run_id", "step", "gpu_uuid"]
-    )
-    present: dict[str, dict[tuple[str, int], set[str]]] = {}
-    for row in rows.itertuples():
-        uuids = present.setdefault(row.host, {}).setdefault((row.run_id, row.step), set())
-        if pd.notna(row.gpu_uuid):
-            uuids.add(row.gpu_uuid)
-    changes = []
-    for host, steps in sorted(present.items()):
-        for (_, before), ((run_id, step), after) in pairwise(steps.items()):
-            changes += [GpuChange(host, uuid, "vanished", run_id, step) for uuid in sorted(before - after)]
-            changes += [GpuChange(host, uuid, "appeared", run_id, step) for uuid in sorted(after - before)]
-    return changes
+    step, columns = ["host", "run_id", "step"], ["host", "run_id", "step", "gpu_uuid", "measured_at"]
+    listed = [fingerprints.loc[~fingerprints["source"].isin(["imported"]), columns]]
+    for rows in units:
+        absent = rows["error_code"].isin(_ABSENT)
+        rows = rows.assign(gpu_uuid=rows["gpu_uuid"].mask(absent))[absent | rows["gpu_uuid"].notna()]
+        listed.append(rows.loc[~rows["source"].isin(["imported"]), columns].drop_duplicates(columns[:-1]))
+    rows = pd.concat(listed, ignore_index=True).dropna(subset=step)
+    uuids, names = pd.factorize(rows["gpu_uuid"], sort=True)
+    steps = rows.groupby(step, sort=False, observed=True).ngroup().to_numpy()
+    present = {number: set(uuids[at].tolist()) - {-1} for number, at in members_of(steps).items()}
+    changes: list[GpuChange] = []
+    latest: dict[str, set[int]] = {}
+    for now in in_order(rows.assign(number=steps).drop_duplicates("number")).itertuples():
+        after = present[now.number]
+        before, latest[now.host] = latest.get(now.host, after), after
+        changes += [
+            GpuChange(now.host, names[n], "vanished", now.run_id, now.step) for n in sorted(before - after)
+        ]
+        changes += [
+            GpuChange(now.host, names[n], "appeared", now.run_id, now.step) for n in sorted(after - before)
+        ]
+    return sorted(changes, key=lambda change: change.host)
 
 
 def configuration_changes(hosts: pd.DataFrame) -> list[ConfigurationChange]:
+    ordered = in_order(hosts.dropna(subset="host")).sort_values("host", kind="stable")
+    states = ordered[["host", "fingerprint_sha256"]].fillna("")
     changes = []
-    for host, history in in_order(hosts).groupby("host"):
-        hashes = history["fingerprint_sha256"].fillna("")
-        for before, after in pairwise(history[hashes != hashes.shift()].to_dict("records")):
-            if changed := differences(stored_fields(before), stored_fields(after)):
-                changes.append(ConfigurationChange(host, after["run_id"], after["step"], changed))
+    for before, after in pairwise(ordered[(states != states.shift()).any(axis=1)].to_dict("records")):
+        if before["host"] == after["host"] and (changed := differences(*map(stored_fields, (before, after)))):
+            changes.append(ConfigurationChange(after["host"], after["run_id"], after["step"], changed))
     return changes
 
 

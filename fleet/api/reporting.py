@@ -5,11 +5,9 @@ from collections.abc import Sequence
 from contextlib import suppress
 from datetime import UTC, date, datetime, time, timedelta
 from difflib import get_close_matches
-from functools import partial
 from pathlib import Path
 
-from fleet.api.calibrations import known_calibrations
-from fleet.api.dies import stored_dies
+from fleet.dies.calibrations import known_calibrations
 from fleet.errors import InputError
 from fleet.locations import DEFAULT_DATASET
 from fleet.reports.document import Report
@@ -69,7 +67,6 @@ def report(
             stored,
             filters,
             [each for member in stored.members for each in known_calibrations(member)],
-            partial(stored_dies, stored.members[0]),
             tables,
             conditions,
             per_epoch,

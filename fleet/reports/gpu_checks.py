@@ -1,9 +1,20 @@
 """The part of the temporal report that sets each GPU's UUID against its fingerprint."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
+from typing import Any
 
-from fleet.analysis.continuity import GpuCheck
+import pandas as pd
+import pyarrow as pa
+
+from fleet.analysis.outcomes import VERDICT_COLUMNS, outcomes, with_verdicts
+from fleet.dies.account import judged
+from fleet.dies.incidents import Incident
+from fleet.dies.rows import incidents_of
 from fleet.reports.document import Finding, Note, Report, Section, Table, moment, number
+from fleet.reports.incidents import findings
+from fleet.reports.records import Cells, Records
+from fleet.reports.source import Source
+from fleet.store.arrays import to_frame
 from fleet.text import counted
 
 TITLE = "Do UUID and fingerprint agree?"
@@ -22,56 +33,52 @@ _ANSWERS = {
 UNCALIBRATED = "* Uncalibrated: judged against the die's own spread, with no known error rate."
 
 
-def gpu_checks(checks: Sequence[GpuCheck]) -> Report:
-    if not checks:
-        return Report(TITLE, {"gpus": []})
-    ordered = sorted(checks, key=lambda check: check.host or "")
-    ordered.sort(key=lambda check: check.run_id, reverse=True)
-    ordered.sort(key=lambda check: list(_ANSWERS).index(check.outcome))
+def judgements(source: Source, visits: pd.DataFrame) -> tuple[pd.DataFrame, list[Incident]]:
+    """The visits with their verdicts, and the incidents on their hosts. Each dataset judges its own runs."""
+    runs = set(visits["run_id"].unique())
+    held = source.datasets.holders("fingerprints", run_id=runs)
+    verdicts, incidents = [], []
+    for member in source.datasets.members:
+        own = {partition["run_id"] for holder, partition in held if holder is member}
+        its_verdicts, its_incidents = judged(member, sorted(own), VERDICT_COLUMNS)
+        verdicts.append(its_verdicts)
+        incidents += incidents_of(its_incidents)
+    places = visits[["run_id", "host"]].drop_duplicates().astype(object)
+    visited = set(places.where(places.notna(), None).itertuples(index=False, name=None))
+    # What was not measured is for the reports `audit` and `failures`.
+    told = [each for each in incidents if (each.run_id, each.host) in visited and each.kind != "unchecked"]
+    return with_verdicts(visits, to_frame(pa.concat_tables(verdicts))), told
+
+
+def gpu_checks(visits: pd.DataFrame, incidents: list[Incident]) -> Report:
+    checks = outcomes(visits)
+    data, found = {"gpus": Records(checks)}, [*findings(incidents), *_agreement(checks)]
+    if checks.empty:
+        return Report(TITLE, data, found)
     table = Table(
-        "",
-        ["Host", "GPU", "Measured", "After", "Agree", "Score", "Threshold"],
-        [
-            [
-                check.host,
-                check.gpu_uuid,
-                _when(check),
-                RESTART_NAMES[check.restart] if check.restart else "an earlier visit",
-                _ANSWERS[check.outcome] + ("*" if check.calibrated is False else ""),
-                number(check.score),
-                number(check.threshold),
-            ]
-            for check in ordered
-        ],
+        "", ["Host", "GPU", "Measured", "After", "Agree", "Score", "Threshold"], Cells(checks, _cells)
     )
-    notes = [Note(UNCALIBRATED)] if any(check.calibrated is False for check in checks) else []
-    return Report(TITLE, {"gpus": ordered}, list(_findings(ordered)), [Section(TITLE, [table, *notes])])
+    notes = [Note(UNCALIBRATED)] if checks["calibrated"].isin([False]).any() else []
+    return Report(TITLE, data, found, [Section(TITLE, [table, *notes])])
 
 
-def _findings(checks: Sequence[GpuCheck]) -> Iterator[Finding]:
-    for check in checks:
-        gpu = check.gpu_uuid if check.host is None else f"{check.gpu_uuid} on {check.host}"
-        when = f"after {RESTART_NAMES[check.restart]}" if check.restart else "since it was last measured"
-        when += f" ({_when(check)})"
-        if check.outcome == "swapped":
-            known = f"the die seen before as {check.matches}" if check.matches else "no die seen before"
-            text = f"{gpu} is a different die {when}, although its UUID is unchanged."
-            yield Finding("alert", "swapped", " ".join([text, f"It matches {known}.", *check.notes]))
-        elif check.outcome == "renamed":
-            text = f"{gpu} is a new UUID ({_when(check)}), but its fingerprint matches {check.matches}."
-            yield Finding("warning" if check.notes else "alert", "renamed", " ".join([text, *check.notes]))
-        elif check.outcome == "inconclusive":
-            text = f"It cannot be told whether {gpu} is the same die {when}."
-            yield Finding("warning", "inconclusive", " ".join([text, *check.notes]))
-    for kind, name in [*RESTART_NAMES.items(), (None, "")]:
-        compared = [check for check in checks if check.restart == kind and check.earlier_run_id]
-        doubted = {check.gpu_uuid for check in compared if check.outcome != "agrees"}
-        gpus = {check.gpu_uuid for check in compared}
-        if gpus - doubted:
-            when = f"After {name}" if kind else "From run to run"
-            share = f"{len(gpus - doubted):,} of {counted(len(gpus), 'GPU')}"
+def _cells(check: Any) -> list[object]:
+    return [
+        check.host,
+        check.gpu_uuid,
+        moment(check.measured_at) if check.measured_at else check.run_id,
+        RESTART_NAMES[check.restart] if check.restart else "an earlier visit",
+        _ANSWERS[check.outcome] + ("*" if check.calibrated is False else ""),
+        number(check.score),
+        number(check.threshold),
+    ]
+
+
+def _agreement(checks: pd.DataFrame) -> Iterator[Finding]:
+    compared = checks[checks["earlier_run_id"].notna()]
+    occasions = {f"After {name}": compared["restart"].isin([kind]) for kind, name in RESTART_NAMES.items()}
+    for when, chosen in (occasions | {"From run to run": compared["restart"].isna()}).items():
+        gpus = compared["gpu_uuid"][chosen].nunique()
+        if agreeing := gpus - compared["gpu_uuid"][chosen & (compared["outcome"] != "agrees")].nunique():
+            share = f"{agreeing:,} of {counted(gpus, 'GPU')}"
             yield Finding("info", "unchanged", f"{when}, UUID and fingerprint agree for {share}.")
-
-
-def _when(check: GpuCheck) -> str:
-    return moment(check.measured_at) if check.measured_at else check.run_id

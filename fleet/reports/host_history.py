@@ -26,10 +26,9 @@ _FAILED_RESTARTS = {
 
 def host_history(source: Source, fingerprints: pd.DataFrame, reboots: pd.DataFrame) -> Report:
     hosts = source.read("hosts")
-    units = source.read(
-        "units", ["host", "run_id", "step", "measured_at", "gpu_uuid", "source", "error_code"]
-    )
-    moves, changes = gpu_changes(fingerprints, units), configuration_changes(hosts)
+    columns = ["host", "run_id", "step", "measured_at", "gpu_uuid", "source", "error_code"]
+    moves = gpu_changes(fingerprints, source.frames("units", columns))
+    changes = configuration_changes(hosts)
     shared = shared_identifiers(hosts, fingerprints)
     # A resumed restart has a row for each attempt, and the last one stands.
     restarts = reboots.sort_values("measured_at").drop_duplicates(["run_id", "host", "step"], keep="last")

@@ -1,6 +1,6 @@
 """The rows that a report is made from: filtered, and either all real or all replayed."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -20,7 +20,6 @@ from fleet.store.several import Datasets
 
 if TYPE_CHECKING:
     from fleet.analysis.verdicts.calibration import Calibration
-    from fleet.analysis.verdicts.identification import Die
 
 REAL = ["measured", "imported"]
 REPLAYED = ["replayed"]
@@ -48,7 +47,6 @@ class Source:
     datasets: Datasets
     filters: dict[str, Any]
     calibrations: Sequence["Calibration"]
-    enrolled: Callable[[], list["Die"]]
     tables: Sequence[str] = ("fingerprints",)
     conditions: Sequence[str] = ("baseline",)
     per_epoch: bool = False

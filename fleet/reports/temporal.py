@@ -1,20 +1,25 @@
 """The temporal report: are these the same dies after a restart, and from run to run?"""
 
 from collections.abc import Iterator, Sequence
+from functools import partial
 from itertools import groupby
 
 import numpy as np
 import pandas as pd
 
-from fleet.analysis.continuity import check_gpus
-from fleet.analysis.temporal import AcrossRestart, Drift, across_restarts, drift
-from fleet.analysis.visits import find_visits
+from fleet.analysis.batches import averaged
+from fleet.analysis.distances import members_of
+from fleet.analysis.drift import Drift, Drifts
+from fleet.analysis.outcomes import UNKNOWN_DIE, found_dies
+from fleet.analysis.restarts import AcrossRestart, across_restarts
+from fleet.analysis.visits import is_visit, restart_kinds, sightings
 from fleet.reports.die_charts import PER_SM_CHANNEL, short_names
-from fleet.reports.document import Block, Lines, Note, Report, Section, Table, number, tally
-from fleet.reports.gpu_checks import RESTART_NAMES, gpu_checks
+from fleet.reports.document import Block, ForThePage, Lines, Note, Report, Section, Table, number, tally
+from fleet.reports.gpu_checks import RESTART_NAMES, gpu_checks, judgements
 from fleet.reports.groups import channel_notes, family, family_title
 from fleet.reports.host_history import host_history
-from fleet.reports.source import Source
+from fleet.reports.records import Records
+from fleet.reports.source import MEASUREMENT_COLUMNS, Source
 from fleet.text import counted
 
 TITLE = "Across restarts and over time"
@@ -27,14 +32,15 @@ NOTHING = (
 
 
 def build(source: Source) -> Report:
-    # A verdict weighs all the channels, whichever the tables are to show.
-    rows, reboots = source.read("fingerprints", channel=None), source.read("reboots")
-    visits = find_visits(rows, reboots)
-    matched = [result for group in source.measurements for result in across_restarts(group, visits)]
-    checks, origins = check_gpus(rows, source.measurements, visits, source.calibrations)
-    drifts = [result for group in source.measurements if (result := drift(group, visits, origins))]
-    gpus = gpu_checks(checks)
-    hosts = host_history(source, rows, reboots)
+    reboots = source.read("reboots")
+    seen, trails = _history(source)
+    seen["restart"] = restart_kinds(seen, reboots)
+    visits, incidents = judgements(source, seen[is_visit(seen)])
+    dies = np.full(len(seen), UNKNOWN_DIE)
+    dies[visits.index] = found_dies(visits)
+    drifts = trails.results(seen.astype({"gpu_uuid": "category", "run_id": "category"}), dies)
+    matched = _across_restarts(source, visits)
+    gpus, hosts = gpu_checks(visits, incidents), host_history(source, seen, reboots)
 
     sections = list(gpus.sections)
     for kind, name in RESTART_NAMES.items():
@@ -43,9 +49,38 @@ def build(source: Source) -> Report:
     if drifts:
         sections.append(Section("Drift", list(_drift(drifts))))
     sections += hosts.sections
-    data = {"groups": matched, **gpus.data, "drift": drifts, **hosts.data}
-    reason = None if matched or gpus.sections or hosts.sections else NOTHING
+    entries = [vars(each) | {"points": Records(each.points)} for each in drifts]
+    data = {"groups": matched, **gpus.data, "drift": entries, **hosts.data}
+    reason = None if matched or gpus.sections or gpus.findings or drifts or hosts.sections else NOTHING
     return Report(TITLE, data, [*gpus.findings, *hosts.findings], sections, reason)
+
+
+def _history(source: Source) -> tuple[pd.DataFrame, Drifts]:
+    """One pass over the fingerprints, which leaves a row for each sighting of a GPU."""
+    seen, trails, count = [], Drifts(), 0
+    for rows in source.frames("fingerprints", MEASUREMENT_COLUMNS):
+        own, numbers = sightings(rows)
+        is_dated_visit = is_visit(own) & own["measured_at"].notna().to_numpy()
+        visit = np.where(is_dated_visit[numbers], numbers + count, -1)
+        for batch in averaged(rows.assign(visit=visit), source.per_epoch, facts=["gpu_uuid", "visit"]):
+            trails.add(batch)
+        seen.append(own)
+        count += len(own)
+    if not seen:
+        seen.append(sightings(source.read("fingerprints", MEASUREMENT_COLUMNS, run_id=[]))[0])
+    return pd.concat(seen, ignore_index=True), trails
+
+
+def _across_restarts(source: Source, visits: pd.DataFrame) -> list[AcrossRestart]:
+    after = visits[visits["restart"].notna()]
+    runs = set(after["run_id"])
+    # Files from before and after a restart may have been imported apart.
+    if after["source"].isin(["imported"]).any():
+        runs |= set(visits["run_id"][visits["source"].isin(["imported"])])
+    groups = source.measured(run_id=runs) if runs else []
+    return [
+        result for group in groups for result in across_restarts(group, visits[visits["run_id"].isin(runs)])
+    ]
 
 
 def _matching(results: Sequence[AcrossRestart]) -> Iterator[Block]:
@@ -85,7 +120,7 @@ def _drift(drifts: Sequence[Drift]) -> Iterator[Block]:
         )
         if others := max(each.other_die_visits for each in channels):
             yield Note(f"Not counted as drift: {counted(others, 'visit')} of another die under a known UUID.")
-        yield _drift_chart(max(channels, key=_clarity))
+        yield ForThePage(partial(_drift_chart, max(channels, key=_clarity)))
 
 
 def _distance(value: float | None) -> str | None:
@@ -99,21 +134,22 @@ def _clarity(result: Drift) -> tuple[float, bool]:
     ), result.channel == PER_SM_CHANNEL
 
 
-def _drift_chart(result: Drift) -> Lines:
-    points = pd.DataFrame(map(vars, result.points))
-    points["time"] = points["measured_at"].dt.tz_convert(None)
-    points["name"] = short_names(points["gpu_uuid"])
+def _drift_chart(result: Drift) -> list[Lines]:
+    points = result.points.assign(time=result.points["measured_at"].dt.tz_convert(None))
+    times, distances = points["time"].to_numpy(), points["distance"].to_numpy()
+    gpus = members_of(points["gpu_uuid"].to_numpy(dtype=object))
     series = {
-        name: (gpu["time"].to_numpy(), gpu["distance"].to_numpy()) for name, gpu in points.groupby("name")
+        name: (times[rows], distances[rows])
+        for name, rows in zip(short_names(gpus), gpus.values(), strict=True)
     }
     # One mark for each run: a rolling restart of many hosts would otherwise black the chart out.
     marks = {
-        f"after {RESTART_NAMES[kind]}": np.array(after.groupby("run_id")["time"].min())
-        for kind, after in points.groupby("restart")
+        f"after {RESTART_NAMES[kind]}": np.array(after.groupby("run_id", observed=True)["time"].min())
+        for kind, after in points.groupby("restart", observed=True)
     }
     caption = "One line for each GPU. A jump to the distance of other dies suggests that the die was changed."
     levels = (
         {} if result.neighbour_distance is None else {"nearest other die (median)": result.neighbour_distance}
     )
     title, unit = f"Drift over time, {result.channel}", "RMS distance from the first visit"
-    return Lines(title, caption, "time (UTC)", unit, dict(series), dict(marks), levels)
+    return [Lines(title, caption, "time (UTC)", unit, dict(series), dict(marks), levels)]
