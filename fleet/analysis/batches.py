@@ -1,4 +1,4 @@
-"""Stored rows as measurements, a few runs at a time: all that can be settled without seeing the other runs."""
+"""Stored rows as measurements, a few runs at a time: all that needs no other run."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass

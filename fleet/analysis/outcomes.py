@@ -21,7 +21,7 @@ def with_verdicts(visits: pd.DataFrame, verdicts: pd.DataFrame) -> pd.DataFrame:
 
 
 def outcomes(judged: pd.DataFrame) -> pd.DataFrame:
-    """A row for each visit that was compared with an earlier one, and each UUID that is new to a known host."""
+    """The visits that were compared with an earlier one, and those of a UUID that is new to a known host."""
     compared, restarted = judged["earlier_run_id"].notna(), judged["restart"].notna()
     same, different = (judged["verdict"].isin([name]) for name in ("same", "different"))
     first_run = judged.groupby("host", dropna=False, observed=True)["run_id"].transform("first")

@@ -187,7 +187,9 @@ class Dataset:
         except (OSError, pa.ArrowInvalid, pa.ArrowNotImplementedError) as error:
             if getattr(error, "errno", None) in NO_SPACE:
                 raise StoreError(
-                    "disk-full", f"There is no space left for {self.location}.", "Free some, and go on."
+                    "disk-full",
+                    f"There is no space left for {self.location}.",
+                    "Free some, then repeat the command or run `fleet resume`.",
                 ) from None
             raise StoreError(
                 "dataset-unwritable",

@@ -12,7 +12,7 @@ import numpy as np
 
 from fleet.errors import StoreError
 
-IN_MEMORY_BYTES = 384 << 20
+IN_MEMORY_BYTES = 256 << 20
 
 
 class Scratch:
@@ -37,7 +37,7 @@ class Scratch:
         except OSError as error:
             raise StoreError(
                 "no-scratch-space",
-                f"This report sets vectors aside in {self._folder or tempfile.gettempdir()}: {error.strerror}.",
+                f"This report needs temporary space in {self._folder or tempfile.gettempdir()}: {error.strerror}.",
                 "Set TMPDIR to a folder with half as much room again as the dataset takes, or add --since.",
             ) from None
         return partial(self._mapped, offset, matrix.shape, matrix.dtype)

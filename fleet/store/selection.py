@@ -118,7 +118,9 @@ def _operand(schema: pa.Schema, name: str, wanted: Any) -> pa.Array:
             raise TypeError
         return array(_as_list(wanted), kind.value_type if name == "group" else kind)
     except (TypeError, ValueError, OverflowError):
-        raise InputError("bad-filter", f"{name} holds {kind}, and cannot equal {wanted!r}.") from None
+        raise InputError(
+            "bad-filter", f"The column {name} holds {kind}, and cannot equal {wanted!r}."
+        ) from None
 
 
 def _matches(chunks: pa.ChunkedArray, name: str, operand: pa.Array) -> pa.BooleanArray:

@@ -53,9 +53,7 @@ def retrying(read: Callable[[], R]) -> R:
             return read()
         except FileNotFoundError:
             continue
-    raise StoreError(
-        "dataset-busy", "Files kept vanishing during the read.", "Try again after `fleet compact`."
-    )
+    raise StoreError("dataset-busy", "The dataset is being compacted.", "Try again when that has ended.")
 
 
 def partition_folders(storage: Storage, table: str, wanted: Wanted, depth: int | None = None) -> list[str]:

@@ -4,6 +4,7 @@ import resource
 import shutil
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from datetime import timedelta
 
 import pyarrow as pa
@@ -295,3 +296,42 @@ def test_writing_and_reading_do_not_pay_for_pandas(tmp_path):
         assert "pandas" not in sys.modules
     """
     subprocess.run([sys.executable, "-c", program, tmp_path], check=True)
+
+
+def test_batches_are_whole_runs_oldest_first(dataset):
+    append_each(dataset, [3, 4], run_id="run-b")
+    append_each(dataset, [1], model="Z")
+    append_each(dataset, [2, 9])
+    append_each(dataset, [0], run_id="import-z")
+    batches = dataset.batches("fingerprints", ["replicate"], replicate=range(1, 5))
+    assert [sorted(rows["replicate"].to_pylist()) for rows in batches] == [[1, 2], [3, 4]]
+
+
+def test_filters_find_the_same_rows_in_large_files_with_long_vectors_apart(dataset):
+    rows = [fingerprint(n, channel=f"c{n % 2}", values=[n + 0.5] * (3, 4096)[n % 2]) for n in range(900)]
+    dataset.append("fingerprints", rows)
+    found = dataset.rows("fingerprints", ["replicate", "values"], gpu_uuid="GPU-1", channel="c1")
+    assert [(row["replicate"], row["values"][-1]) for row in found] == [
+        (n, n + 0.5) for n in range(1, 900, 6)
+    ]
+    assert numbers(dataset) == list(range(900))
+
+
+def test_since_finds_rows_that_another_clock_dated_in_the_future(dataset):
+    later = START.replace(year=2200)
+    for _ in range(2):
+        append_each(dataset, [1], measured_at=later)
+    assert numbers(dataset, since=later) == numbers(dataset, since="0001-01-01T00:00+01:00") == [1, 1]
+    library.compact(dataset=dataset.location)
+    assert numbers(dataset, since=later) == [1, 1]
+
+
+def test_turns_of_one_purpose_never_overlap(dataset):
+    def add_next(_):
+        own = Dataset(dataset.location)
+        with own.exclusively("account"), own.exclusively("account"), own.exclusively("other"):
+            append_each(own, [len(numbers(own))])
+
+    with ThreadPoolExecutor(6) as pool:
+        list(pool.map(add_next, range(12)))
+    assert numbers(dataset) == list(range(12))

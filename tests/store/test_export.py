@@ -146,3 +146,18 @@ def test_an_export_that_would_mix_or_mislead_is_refused(source, tmp_path, destin
     with pytest.raises(InputError, match=cause):
         export(source, tmp_path / destination, **options)
     assert len(list(tmp_path.rglob("*.parquet"))) == 3
+
+
+def test_a_pseudonymised_dataset_keeps_its_names_when_exported_again(source, tmp_path):
+    append_each(source, [1])
+    export(source, tmp_path / "first", key="k")
+    first = Dataset(tmp_path / "first")
+    for options in ({"pseudonymise": False}, {"key": "k"}):
+        assert export(first, tmp_path / "second", **options).pseudonymised
+    assert export(source, tmp_path / "second", key="k").rows_added == {}
+    assert Dataset(tmp_path / "second").arrow("fingerprints") == first.arrow("fingerprints")
+
+
+def test_an_endless_key_file_is_refused(source, tmp_path):
+    with pytest.raises(InputError, match="is no key"):
+        export(source, tmp_path / "copy", key_file="/dev/zero")

@@ -106,3 +106,14 @@ def test_a_missing_dataset_or_bucket_is_a_clear_error(s3, path):
         Dataset(s3.uri(path)).read("units")
     with pytest.raises(StoreError, match="Cannot write to s3://absent"):
         Dataset(s3.uri("absent/data")).append("fingerprints", [fingerprint(1)])
+
+
+def test_a_turn_on_an_object_store_excludes_only_its_own_purpose(s3, path):
+    def add_next(_):
+        dataset = Dataset(s3.uri(path))
+        with dataset.exclusively("account"):
+            append_each(dataset, [len(numbers(dataset))])
+
+    with Dataset(s3.uri(path)).exclusively(MAINTENANCE), ThreadPoolExecutor(3) as pool:
+        list(pool.map(add_next, range(3)))
+    assert numbers(Dataset(s3.uri(path))) == [0, 1, 2]
