@@ -37,9 +37,18 @@ STYLE: dict[Any, Any] = {
 }
 
 
+class _ShownFigure(Figure):
+    """A notebook shows a plain figure only once pyplot has been started."""
+
+    def _repr_png_(self) -> bytes:
+        out = io.BytesIO()
+        self.savefig(out, format="png")
+        return out.getvalue()
+
+
 def figure(chart: Chart) -> Figure:
     with _style():
-        drawn = Figure(figsize=(6.4, 4.6), layout="constrained")
+        drawn = _ShownFigure(figsize=(6.4, 4.6), layout="constrained")
         DRAW[type(chart)](drawn.add_subplot(), chart)
     return drawn
 

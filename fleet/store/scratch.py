@@ -20,7 +20,7 @@ class Scratch:
         self._room = IN_MEMORY_BYTES
         self._file: IO[bytes] | None = None
         # /tmp is often memory itself.
-        self._folder = os.environ.get("TMPDIR") or ("/var/tmp" if os.access("/var/tmp", os.W_OK) else None)
+        self._folder = os.environ.get("TMPDIR") or ("/var/tmp" if os.access("/var/tmp", os.W_OK) else "/tmp")
 
     def keep(self, matrix: np.ndarray) -> Callable[[], np.ndarray]:
         if matrix.nbytes <= self._room:
@@ -37,7 +37,7 @@ class Scratch:
         except OSError as error:
             raise StoreError(
                 "no-scratch-space",
-                f"This report needs temporary space in {self._folder or tempfile.gettempdir()}: {error.strerror}.",
+                f"This report needs temporary space in {self._folder}: {error.strerror}.",
                 "Set TMPDIR to a folder with half as much room again as the dataset takes, or add --since.",
             ) from None
         return partial(self._mapped, offset, matrix.shape, matrix.dtype)

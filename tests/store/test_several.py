@@ -63,5 +63,5 @@ def test_reports_on_one_datasets_account_say_so(two):
 
 def test_a_missing_dataset_among_several_is_named(two, tmp_path):
     for use in (pooled, count):
-        with pytest.raises(library.StoreError, match="There is no dataset at .*absent"):
+        with pytest.raises(library.StoreError, match=r"There is no dataset at .*absent"):
             use([*two, tmp_path / "absent"])
