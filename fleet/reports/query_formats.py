@@ -4,8 +4,9 @@ import csv
 import io
 import json
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from datetime import UTC, datetime, timedelta
+from operator import add
 from typing import Any, BinaryIO
 
 import numpy as np
@@ -20,11 +21,12 @@ from fleet.text import plain, printable
 _ITEMS_SHOWN = 6
 _WIDEST_PADDING = 60
 _FORMULA = re.compile(r"\s*[=+@-]")
+_NOT_FINITE = re.compile("NaN|-?Infinity")
 
 
 def write_table(result: pa.Table, stream: BinaryIO) -> None:
     lines: list[Sequence[str]] = [[printable(name) for name in result.column_names]]
-    lines += zip(*([printable(_shown(cell)) for cell in column] for column in result.columns), strict=True)
+    lines += _rows(result, lambda cell: printable(_shown(cell)))
     widths = [min(max(map(cell_len, column)), _WIDEST_PADDING) for column in zip(*lines, strict=True)]
     lines.insert(1, ["-" * width for width in widths])
     is_number = [pa.types.is_integer(kind) or pa.types.is_floating(kind) for kind in result.schema.types]
@@ -39,16 +41,18 @@ def write_table(result: pa.Table, stream: BinaryIO) -> None:
 def write_csv(result: pa.Table, stream: BinaryIO) -> None:
     text = io.TextIOWrapper(stream, encoding="utf-8", newline="")
     writer = csv.writer(text, lineterminator="\n")
-    writer.writerow(map(_csv_cell, result.column_names))
-    writer.writerows(map(_csv_cell, row) for row in _rows(result))
-    text.detach()
+    try:
+        writer.writerow(map(_csv_text, result.column_names))
+        writer.writerows(_rows(result, _csv_cell))
+    finally:
+        text.detach()
 
 
 def write_json(result: pa.Table, stream: BinaryIO) -> None:
-    names = _distinct_names(result)
+    keys = [f"{json.dumps(name)}: " for name in _distinct_names(result)]
     stream.write(b"[")
-    for index, row in enumerate(_rows(result)):
-        stream.write(f"{',' if index else ''}\n  {_json(dict(zip(names, row, strict=True)))}".encode())
+    for index, row in enumerate(_rows(result, _json)):
+        stream.write(f"{',' if index else ''}\n  {{{', '.join(map(add, keys, row))}}}".encode())
     stream.write(b"\n]\n")
 
 
@@ -74,9 +78,19 @@ def _distinct_names(result: pa.Table) -> list[str]:
     return names
 
 
-def _rows(result: pa.Table) -> Iterator[tuple[Any, ...]]:
-    for batch in result.to_batches(max_chunksize=256):
-        yield from zip(*([_value(cell) for cell in column] for column in batch.columns), strict=True)
+def _rows(result: pa.Table, convert: Callable[[pa.Scalar], Any]) -> Iterator[tuple[Any, ...]]:
+    """Most columns repeat a few values, so each distinct one is converted once."""
+
+    def converted(column: pa.Array) -> list[Any]:
+        kind = column.type
+        if not (pa.types.is_string(kind) or pa.types.is_primitive(kind)) or pa.types.is_interval(kind):
+            return list(map(convert, column))
+        encoded = column.dictionary_encode(null_encoding="encode")
+        distinct = list(map(convert, encoded.dictionary))
+        return [distinct[index] for index in encoded.indices.to_pylist()]
+
+    for batch in result.to_batches(max_chunksize=2048):
+        yield from zip(*map(converted, batch.columns), strict=True)
 
 
 def _value(cell: pa.Scalar) -> Any:
@@ -86,8 +100,6 @@ def _value(cell: pa.Scalar) -> Any:
     # By way of text, a float32 gets its own few digits and not those of the double that holds it.
     if kind == pa.float32():
         return float(str(np.float32(cell.as_py())))
-    if kind == VECTOR:
-        return cell.values.cast(pa.string()).cast(pa.float64()).to_pylist()
     if pa.types.is_decimal(kind):
         return float(cell.as_py()) if kind.scale else int(cell.as_py())
     if pa.types.is_interval(kind):
@@ -104,8 +116,12 @@ def _value(cell: pa.Scalar) -> Any:
         ) from None
 
 
-def _json(value: Any) -> str:
-    return json.dumps(plain(value), default=str)
+def _json(cell: pa.Scalar) -> str:
+    if cell.type == VECTOR and cell.is_valid:
+        # Arrow writes a float32 with its own few digits.
+        numbers = cell.values.cast(pa.string()).cast(pa.float64()).to_pylist()
+        return _NOT_FINITE.sub("null", json.dumps(numbers))
+    return json.dumps(plain(_value(cell)), default=str)
 
 
 def _shown(cell: pa.Scalar) -> str:
@@ -118,10 +134,11 @@ def _shown(cell: pa.Scalar) -> str:
     return str(_value(cell))
 
 
-def _csv_cell(value: Any) -> Any:
-    if isinstance(value, list | dict):
-        value = _json(value)
-    if isinstance(value, str):
-        text = "\n".join(map(printable, value.split("\n")))
-        return f"'{text}" if _FORMULA.match(text) else text
-    return plain(value)
+def _csv_cell(cell: pa.Scalar) -> Any:
+    value = _json(cell) if pa.types.is_nested(cell.type) and cell.is_valid else _value(cell)
+    return _csv_text(value) if isinstance(value, str) else plain(value)
+
+
+def _csv_text(value: str) -> str:
+    text = value if value.isprintable() else "\n".join(map(printable, value.split("\n")))
+    return f"'{text}" if _FORMULA.match(text) else text

@@ -5,9 +5,10 @@ import os
 import secrets
 import tempfile
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +16,7 @@ import pyarrow as pa
 
 from fleet.errors import InputError
 from fleet.locations import state_folder
+from fleet.store.arrays import array, to_rows
 from fleet.store.damage import Skipped
 from fleet.store.dataset import Dataset
 from fleet.store.pseudonyms import keyed_hash, pseudonymised
@@ -74,21 +76,21 @@ def export(
     with source.reading():
         inherited = _key_record(source)
     record = inherited if key is None else json.dumps({"key_id": keyed_hash(key, "key", "")[:16]}).encode()
+
+    def read(table: str, partition: dict[str, Any], columns: list[str] | None = None) -> pa.Table:
+        rows = source.arrow(table, columns, **partition)
+        # Hashing a pseudonym again, under the key that made it, would give its die a second name.
+        return rows if key is None or record == inherited else pseudonymised(table, rows, key)
+
     added: Counter[str] = Counter()
     known = 0
     with target.changing(), target.exclusively(MAINTENANCE):
         _claim(target, record)
         for table, partition in chosen:
-            rows = source.arrow(table, **partition)
-            if not len(rows):
-                continue
-            # Hashing a pseudonym again, under the key that made it, would give its die a second name.
-            if key is not None and record != inherited:
-                rows = pseudonymised(table, rows, key)
-            new = _not_yet_in(target, table, rows)
+            new, there = _not_yet_in(target, table, partial(read, table, partition))
             target.append(table, new)
             added[table] += len(new)
-            known += len(rows) - len(new)
+            known += there
     return Export(
         target.location, bool(record), dict(+added), known, [each.summary() for each in source.skipped]
     )
@@ -144,20 +146,27 @@ def _claim(target: Dataset, record: bytes) -> None:
         target.storage.put({_KEY_RECORD: lambda stream: stream.write(record + b"\n")})
 
 
-def _not_yet_in(target: Dataset, table: str, rows: pa.Table) -> pa.Table:
-    columns = [name for name in ROW_IDENTITY if name in rows.column_names]
-    (partition,) = rows.select(TABLES[table].partitions).slice(0, 1).to_pylist()
-    if not target.storage.exists():
-        return rows
-    there = Counter(_identities(target.arrow(table, columns, **partition)))
+def _not_yet_in(target: Dataset, table: str, read: Callable[..., pa.Table]) -> tuple[pa.Table, int]:
+    """The rows of a partition that the target lacks, and how many it has. Only names are read first."""
+    schema, partitions = TABLES[table].schema, TABLES[table].partitions
+    columns = [name for name in ROW_IDENTITY if name in schema.names]
+    offered = read([*columns, *partitions])
+    if not len(offered):
+        return schema.empty_table(), 0
+    (partition,) = offered.select(partitions).slice(0, 1).to_pylist()
+    held = target.arrow(table, columns, **partition) if target.storage.exists() else schema.empty_table()
+    order = [(name, "ascending") for name in columns]
+    if len(held) == len(offered) and held.sort_by(order) == offered.select(columns).sort_by(order):
+        return schema.empty_table(), len(held)
+    rows, there = read(), Counter(_identities(held))
     if not there:
-        return rows
+        return rows, 0
     is_new = []
     for identity in _identities(rows.select(columns)):
         there[identity] -= 1
         is_new.append(there[identity] < 0)
-    return rows.filter(is_new)
+    return rows.filter(array(is_new, pa.bool_())), is_new.count(False)
 
 
 def _identities(rows: pa.Table) -> list[tuple[object, ...]]:
-    return [tuple(row.values()) for row in rows.to_pylist()]
+    return [tuple(row.values()) for row in to_rows(rows)]

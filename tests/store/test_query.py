@@ -13,6 +13,7 @@ import pytest
 
 import fleet as library
 from fleet import InputError, StoreError
+from fleet.reports.query_formats import WRITERS
 from fleet.store.dataset import Dataset
 from tests.rig.command import FLEET, fleet, fleet_json
 from tests.rig.tables import START, append_each, fingerprint
@@ -186,3 +187,17 @@ def test_a_query_does_not_pay_for_pandas(dataset):
     finished = subprocess.run([*command, "--dataset", dataset.location], capture_output=True, text=True)
     assert "(2 rows)" in finished.stdout
     assert " pandas" not in finished.stderr
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", WRITERS)
+def test_every_type_that_duckdb_has_can_be_written(dataset, name):
+    for column in dataset.sql("DESCRIBE FROM test_all_types()")["column_name"].to_pylist():
+        stream = io.BytesIO()
+        try:
+            WRITERS[name](dataset.sql(f'SELECT "{column}" FROM test_all_types()'), stream)
+        except InputError:
+            continue
+        if name == "json":
+            assert json.loads(stream.getvalue())[-1] == {column: None}
+        assert stream.getvalue()
