@@ -26,17 +26,17 @@ def members_of(labels: np.ndarray) -> dict[Any, np.ndarray]:
     return {name: order[start:end] for name, (start, end) in zip(names, pairwise([0, *ends]), strict=True)}
 
 
-def centroids(vectors: Matrix, labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def centroids(vectors: Matrix, labels: np.ndarray, kind: type = np.float64) -> tuple[np.ndarray, np.ndarray]:
     """The sorted labels and the mean vector of each."""
     codes, names = pd.factorize(np.asarray(labels), sort=True)
     order, counts, width = np.argsort(codes, kind="stable"), np.bincount(codes), vectors.shape[1]
-    starts, means = np.cumsum(counts) - counts, np.empty((len(names), width))
+    starts, means = np.cumsum(counts) - counts, np.empty((len(names), width), kind)
     # An array's rows are taken in amounts that stay in the processor's cache.
     at_once = 1 << (24 if isinstance(vectors, PiecedMatrix) else 17)
     for count, alike in members_of(counts).items():
         for span in spans(len(alike), count * width, at_once):
             rows = order[starts[alike[span], None] + np.arange(count)]
-            means[alike[span]] = vectors[rows.ravel()].reshape(*rows.shape, width).mean(1, dtype=np.float64)
+            means[alike[span]] = vectors[rows.ravel()].reshape(*rows.shape, width).mean(1, dtype=kind)
     return np.array(names, dtype=object), means
 
 

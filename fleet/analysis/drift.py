@@ -65,29 +65,34 @@ class _Trail:
 
     @np.errstate(over="ignore", invalid="ignore")
     def add(self, batch: Batch) -> None:
-        of_visit = batch.about["visit"].to_numpy()
-        known = np.isfinite(batch.vectors)
-        counts = np.full(len(known), known.shape[1]) if known.all() else known.sum(axis=1)
-        usable = (of_visit >= 0) & (counts >= max((1 - MOST_MISSING) * np.median(counts), 1))
-        if not usable.any():
+        usable = np.flatnonzero(batch.about["visit"].to_numpy() >= 0)
+        # A sum is finite only if all its terms are, and is quicker to take than to test each.
+        if not np.isfinite(batch.vectors.sum()):
+            counts = np.isfinite(batch.vectors).sum(axis=1)
+            usable = usable[counts[usable] >= max((1 - MOST_MISSING) * np.median(counts), 1)]
+        if not len(usable):
             return
-        visits, first = np.unique(of_visit[usable], return_index=True)
-        means = centroids(batch.vectors if usable.all() else batch.vectors[usable], of_visit[usable])[1]
-        means = self._laid_out(means.astype(np.float32), batch.positions)
-        uuids = batch.about["gpu_uuid"].to_numpy(dtype=object)[usable][first]
+        of_visit = batch.about["visit"].to_numpy()[usable]
+        visits, first = np.unique(of_visit, return_index=True)
+        vectors = batch.vectors if len(usable) == len(batch.vectors) else batch.vectors[usable]
+        means = self._laid_out(centroids(vectors, of_visit, np.float32)[1], batch.positions)
+        uuids = batch.about["gpu_uuid"].take(usable[first]).tolist()
         rows = np.array([self.row_of.setdefault(uuid, len(self.row_of)) for uuid in uuids], np.int32)
         distinct, earliest = np.unique(rows, return_index=True)
         if len(new := earliest[distinct >= len(self.firsts)]):
             self.firsts = np.concatenate([self.firsts, means[new]])
         means -= self.firsts[rows]
-        shared = np.isfinite(means)
-        if not shared.all():
-            means[~shared] = 0
-        squares = np.einsum("ij,ij->i", means, means).astype(np.float64)
+        squares, shared = (
+            np.einsum("ij,ij->i", means, means).astype(np.float64),
+            np.full(len(means), means.shape[1]),
+        )
+        for row in np.flatnonzero(~np.isfinite(squares)):
+            known = means[row][np.isfinite(means[row])].astype(np.float64)
+            squares[row], shared[row] = known @ known, len(known)
         self.visits.append(visits.astype(np.int32))
         self.rows.append(rows)
         # A histogram's width is known only when all its bins have been seen.
-        self.squares.append(squares if self.histogram else squares / np.count_nonzero(shared, axis=1))
+        self.squares.append(squares if self.histogram else squares / shared)
 
     def _laid_out(self, means: np.ndarray, positions: np.ndarray) -> np.ndarray:
         union = np.union1d(self.positions, positions)

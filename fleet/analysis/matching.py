@@ -6,9 +6,9 @@ Ask `why_not_matchable` first: the others expect data that passes it.
 
 from collections import Counter
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
-from scipy.sparse import csc_array
 
 from fleet.analysis.distances import (
     PAIR_LIMIT,
@@ -29,6 +29,7 @@ from fleet.analysis.vectors import Matrix, spans
 SIGNIFICANT = 0.05
 PERMUTATIONS = 2000
 PERMUTATION_LIMIT = 400
+_DENSE_UP_TO = 200
 
 
 @dataclass(frozen=True)
@@ -181,12 +182,11 @@ def _hits(gram: np.ndarray, labellings: np.ndarray) -> np.ndarray:
     size, each = counts[labellings], np.arange(len(labellings))[:, None]
     home = each, labellings, np.arange(len(gram))
     # A row for each labelling and die, which averages that die's measurements.
-    rows = (each * len(counts) + labellings).T.ravel()
-    starts = np.arange(len(gram) + 1) * len(labellings)
-    weights = csc_array((1 / size.T.ravel(), rows, starts), (len(labellings) * len(counts), len(gram)))
+    rows, shape = each * len(counts) + labellings, (len(labellings) * len(counts), len(gram))
+    weights = _matrix(shape, rows.ravel(), np.tile(home[2], len(labellings)), 1 / size.ravel())
     # By labelling, die and measurement: the squared distance to the centroid, less `lengths`.
-    apart = (weights.tocsr() @ gram).reshape(len(labellings), len(counts), len(gram))
-    apart -= np.bincount(rows, (apart[home] / size).T.ravel()).reshape(len(labellings), -1, 1) / 2
+    apart = (weights @ gram).reshape(len(labellings), len(counts), len(gram))
+    apart -= np.bincount(rows.ravel(), (apart[home] / size).ravel()).reshape(len(labellings), -1, 1) / 2
     own = np.where(
         size > 1, (apart[home] + lengths) * (size / np.maximum(size - 1, 1)) ** 2 - lengths, np.inf
     )
@@ -196,3 +196,14 @@ def _hits(gram: np.ndarray, labellings: np.ndarray) -> np.ndarray:
     labelling, row = np.nonzero(own <= reach)
     first = (apart[labelling, :, row] <= reach[labelling, row, None]).argmax(axis=1)
     return np.bincount(labelling[first == labellings[labelling, row]], minlength=len(labellings))
+
+
+def _matrix(shape: tuple[int, int], rows: np.ndarray, columns: np.ndarray, values: np.ndarray) -> Any:
+    """Sparse where that saves more time than scipy takes to load."""
+    if shape[1] > _DENSE_UP_TO:
+        from scipy.sparse import csr_array
+
+        return csr_array((values, (rows, columns)), shape)
+    dense = np.zeros(shape)
+    dense[rows, columns] = values
+    return dense

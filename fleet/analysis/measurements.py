@@ -15,6 +15,9 @@ from fleet.analysis.vectors import Matrix, Piece, PiecedMatrix
 COMPARABLE = list(Key._fields)
 # A measurement with more gaps than this is left out, so that it cannot cost the others those positions.
 MOST_MISSING = 0.1
+_REPEATING = {"gpu_uuid", "run_id", "host", "boot", "condition", "driver", "source", *COMPARABLE} - {
+    "sm_count"
+}
 # Takes a matrix into its care, and returns the way to get it back.
 Keeper = Callable[[np.ndarray], Callable[[], np.ndarray]]
 
@@ -74,18 +77,16 @@ def group_measurements(rows: pd.DataFrame, per_epoch: bool = False) -> list[Meas
 
 
 def gather_measurements(frames: Iterable[pd.DataFrame], per_epoch: bool, keep: Keeper) -> list[Measurements]:
-    """As `group_measurements`, for a history that comes in whole runs and may not fit in memory.
-
-    Text in `about` is categorical, and `unit_id` a number that tells apart the units of one run.
-    """
-    batches = (batch for rows in frames for batch in averaged(_compact(rows), per_epoch))
+    """As `group_measurements`, for a history that comes as `compact` frames of whole runs."""
+    batches = (batch for rows in frames for batch in averaged(rows, per_epoch))
     return _grouped(batches, keep)
 
 
-def _compact(rows: pd.DataFrame) -> pd.DataFrame:
+def compact(rows: pd.DataFrame) -> pd.DataFrame:
+    """Text as categories, and `unit_id` as a number that tells apart the units of one run."""
     units = pd.factorize(rows["unit_id"], sort=True)[0].astype(np.int32)
-    text = {"gpu_uuid", "run_id", "host", "boot", "condition", "driver", "source", "model", "protocol", "channel"}
-    return rows.assign(unit_id=units).astype(dict.fromkeys(text & set(rows.columns), "category"))
+    text = [name for name in rows if name in _REPEATING]
+    return rows.assign(unit_id=units).astype(dict.fromkeys(text, "category"))
 
 
 def _grouped(batches: Iterable[Batch], keep: Keeper) -> list[Measurements]:

@@ -1,12 +1,16 @@
 """Puts a report together: one kind or all, with the origin of its data."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from importlib import import_module
+from multiprocessing.pool import ThreadPool
 
 from fleet.reports.document import Note, Report, Section, by_urgency
 from fleet.reports.kinds import KINDS
 from fleet.reports.provenance import provenance
 from fleet.reports.source import SeveralDatasets, Source
+
+_NOT_POOLED = ("audit", "census", "verification", "temporal", "failures")
 
 
 def assemble(kind: str, source: Source) -> Report:
@@ -23,7 +27,11 @@ def assemble(kind: str, source: Source) -> Report:
 
 
 def _one(kind: str, source: Source) -> Report:
-    return import_module(f"fleet.reports.{KINDS[kind].module}").build(source)
+    return _builder(kind)(source)
+
+
+def _builder(kind: str) -> Callable[[Source], Report]:
+    return import_module(f"fleet.reports.{KINDS[kind].module}").build
 
 
 def _among_all(kind: str, source: Source) -> Report:
@@ -34,7 +42,14 @@ def _among_all(kind: str, source: Source) -> Report:
 
 
 def _all(source: Source) -> Report:
-    reports = {kind: _among_all(kind, source) for kind in KINDS}
+    # What both threads need is loaded before there are two.
+    _ = source.sources, [_builder(kind) for kind in KINDS]
+    # Pooling is arithmetic that leaves the interpreter free, so other kinds are made meanwhile.
+    with ThreadPool(1) as beside:
+        pooling = beside.apply_async(getattr, [source, "pooled"])
+        early = {kind: _among_all(kind, source) for kind in _NOT_POOLED}
+        pooling.get()
+    reports = {kind: early.get(kind) or _among_all(kind, source) for kind in KINDS}
     findings = dict.fromkeys(finding for report in reports.values() for finding in report.findings)
     sections = [
         replace(section, part=report.title) for report in reports.values() for section in report.sections

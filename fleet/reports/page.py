@@ -13,6 +13,7 @@ from fleet.text import printable
 
 MOST_ROWS = 2000
 OPEN_FINDINGS = 4
+MOST_FINDINGS = 200
 
 
 def page(report: Report, embedded: bool = False) -> str:
@@ -37,6 +38,7 @@ def page(report: Report, embedded: bool = False) -> str:
         parts=[(title, list(sections)) for title, sections in parts],
         made=f"Made by fleet {version('fleet')} on {moment(datetime.now(UTC))}.",
         most_rows=MOST_ROWS,
+        most_findings=MOST_FINDINGS,
         open_findings=OPEN_FINDINGS,
     )
 

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import pandas as pd
 import pyarrow as pa
 
-from fleet.analysis.measurements import COMPARABLE, Measurements, gather_measurements
+from fleet.analysis.measurements import COMPARABLE, Measurements, compact, gather_measurements
 from fleet.analysis.pooled import Pooled, pool_each
 from fleet.errors import InputError
 from fleet.reports.origins import Origin, origins
@@ -107,7 +107,7 @@ class Source:
 
     def measured(self, **equal: Any) -> list[Measurements]:
         frames = self.frames("fingerprints", [*MEASUREMENT_COLUMNS, "driver", "gpu_seconds"], **equal)
-        groups = gather_measurements(frames, self.per_epoch, Scratch().keep)
+        groups = gather_measurements(map(compact, frames), self.per_epoch, Scratch().keep)
         pa.default_memory_pool().release_unused()
         return groups
 

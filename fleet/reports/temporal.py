@@ -10,6 +10,7 @@ import pandas as pd
 from fleet.analysis.batches import averaged
 from fleet.analysis.distances import members_of
 from fleet.analysis.drift import Drift, Drifts
+from fleet.analysis.measurements import compact
 from fleet.analysis.outcomes import UNKNOWN_DIE, found_dies
 from fleet.analysis.restarts import AcrossRestart, across_restarts
 from fleet.analysis.visits import is_visit, restart_kinds, sightings
@@ -58,13 +59,15 @@ def build(source: Source) -> Report:
 def _history(source: Source) -> tuple[pd.DataFrame, Drifts]:
     """One pass over the fingerprints, which leaves a row for each sighting of a GPU."""
     seen, trails, count = [], Drifts(), 0
-    for rows in source.frames("fingerprints", MEASUREMENT_COLUMNS):
+    for rows in map(compact, source.frames("fingerprints", MEASUREMENT_COLUMNS)):
         own, numbers = sightings(rows)
         is_dated_visit = is_visit(own) & own["measured_at"].notna().to_numpy()
         visit = np.where(is_dated_visit[numbers], numbers + count, -1)
         for batch in averaged(rows.assign(visit=visit), source.per_epoch, facts=["gpu_uuid", "visit"]):
             trails.add(batch)
-        seen.append(own)
+        seen.append(
+            own.astype({name: own[name].cat.categories.dtype for name in own.select_dtypes("category")})
+        )
         count += len(own)
     if not seen:
         seen.append(sightings(source.read("fingerprints", MEASUREMENT_COLUMNS, run_id=[]))[0])

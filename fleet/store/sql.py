@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor, wait
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 
@@ -80,7 +81,10 @@ def _run(datasets: Datasets, query: str) -> pa.Table:
     shares: dict[str, list[_Share]] = {}
     with duckdb.connect(config=_SETTINGS) as connection:
         try:
-            connection.execute("SET TimeZone = 'UTC'; SET enable_progress_bar = false")
+            connection.execute("SET TimeZone = 'UTC'")
+            # In Jupyter without ipywidgets there is no bar, and DuckDB refuses even to turn it off.
+            with suppress(duckdb.InvalidInputException):
+                connection.execute("SET enable_progress_bar = false")
             connection.execute("SET parquet_metadata_cache = true; SET lock_configuration = true")
             _check_statements(connection, query)
             wanted = wanted_partitions(connection, query)

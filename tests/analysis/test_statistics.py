@@ -72,6 +72,7 @@ def test_both_separations_follow_their_definitions(seed):
 @pytest.mark.parametrize("seed", range(3))
 def test_the_permutation_test_equals_leave_one_out_redone_by_scikit_learn(seed, monkeypatch):
     monkeypatch.setattr(matching, "PERMUTATIONS", 30)
+    monkeypatch.setattr(matching, "_DENSE_UP_TO", 200 * (seed % 2))
     vectors, labels = dies(seed, count=3, noise=6, repeats=(3, 5))
     random = np.random.default_rng(0)
     labellings = [labels, *(random.permutation(labels) for _ in range(30))]

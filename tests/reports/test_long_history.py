@@ -39,13 +39,18 @@ def as_if_large(monkeypatch):
     monkeypatch.setattr(survey, "_MANY_VALUES", 0)
 
 
-def leaves(value, path=""):
+def leaves(value, path="", roughly=False):
     if isinstance(value, dict | list):
         members = value.items() if isinstance(value, dict) else enumerate(value)
-        return {name: leaf for key, each in members for name, leaf in leaves(each, f"{path}/{key}").items()}
-    return {path: value}
+        return {
+            name: leaf
+            for key, each in members
+            for name, leaf in leaves(each, f"{path}/{key}", roughly).items()
+        }
+    return {path: pytest.approx(value, rel=1e-5) if roughly and isinstance(value, float) else value}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["pooled", "temporal"])
 def test_every_figure_is_the_same(history, monkeypatch, kind):
     monkeypatch.setattr(matching, "PERMUTATIONS", 50)
@@ -53,7 +58,7 @@ def test_every_figure_is_the_same(history, monkeypatch, kind):
     as_if_large(monkeypatch)
     streamed = fleet.report(kind, dataset=history)
     assert len(leaves(whole.to_dict())) > 300
-    assert leaves(streamed.to_dict()) == pytest.approx(leaves(whole.to_dict()), rel=1e-5)
+    assert leaves(streamed.to_dict()) == leaves(whole.to_dict(), roughly=True)
     assert json.loads("".join(streamed.json_pieces())) == streamed.to_dict()
     assert streamed.figures().keys() == whole.figures().keys()
 

@@ -43,7 +43,8 @@ def test_findings_come_first_and_the_evidence_follows(tmp_path, show):
     topics = [text.lower() for text in page.locator(".topic > strong").all_inner_texts()]
     assert topics[0] == "swapped"
     assert {"failed", "changed"} < set(topics)
-    assert f"{uuid(1)} on host1 is a different die" in page.locator(".alert").first.inner_text()
+    assert "1 swapped" in page.locator("header > :first-child").inner_text()
+    assert f"{uuid(1)} on host1" in page.locator(".topic.alert").first.inner_text()
     titles = " ".join(page.locator("figure h4").all_inner_texts())
     for chart in (
         "Distance between",

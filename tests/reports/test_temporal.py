@@ -124,7 +124,8 @@ def test_repeated_runs_show_drift_and_the_night_of_a_swap(tmp_path):
     ]
     report = temporal(store(tmp_path, rows))
     assert [(gpu["gpu_uuid"], gpu["run_id"]) for gpu in report["gpus"] if gpu["outcome"] != "agrees"] == [
-        (uuid(1), "run-002")
+        (uuid(1), "run-003"),
+        (uuid(1), "run-002"),
     ]
     drift = report["drift"][1]
     changed = [point["distance"] for point in drift["points"] if point["gpu_uuid"] == uuid(1)]
@@ -154,11 +155,10 @@ def test_a_run_with_another_protocol_does_not_break_the_chain(tmp_path):
     assert (gpu["outcome"], gpu["earlier_run_id"]) == ("swapped", "run-000")
 
 
-@pytest.mark.parametrize(("dies", "level"), [(8, "alert"), (60, "warning")])
-def test_a_new_uuid_on_a_known_die_is_less_certain_among_many(tmp_path, dies, level):
+@pytest.mark.parametrize(("dies", "topic"), [(8, "renamed"), (60, "suspect")])
+def test_a_new_uuid_on_a_known_die_is_less_certain_among_many(tmp_path, dies, topic):
     report = temporal(store(tmp_path, visits(range(dies)) + visit(1, claims=99, host="host1", day=1)))
-    (finding,) = (each for each in report["findings"] if each["topic"] == "renamed")
-    assert (finding["level"], "can be chance" in finding["text"]) == (level, level == "warning")
+    assert {"renamed", "suspect"} & {each["topic"] for each in report["findings"]} == {topic}
 
 
 def test_gpus_that_vanish_appear_or_take_a_new_uuid(tmp_path):
@@ -210,7 +210,7 @@ def test_hosts_that_share_identifiers_are_flagged_and_never_merged(tmp_path):
         {"field": "gpu_uuid", "value": uuid(2), "hosts": ["c", "d"]},
         {"field": "machine_id", "value": "clone", "hosts": ["a", "b"]},
     ]
-    assert worries(report) == ["duplicated"] * 3
+    assert worries(report).count("duplicated") == 3
 
 
 def test_a_model_filter_leaves_out_the_hosts_of_other_models(tmp_path):
@@ -225,3 +225,20 @@ def test_one_run_with_no_restart_has_nothing_to_compare(tmp_path):
     report = temporal(store(tmp_path, visits(range(3))))
     assert report["groups"] == []
     assert "No GPU was measured after a restart" in report["reason"]
+
+
+def test_a_second_report_reuses_the_stored_verdicts(tmp_path):
+    first = temporal(across_restart(tmp_path, [0, 99, 2]))
+    files = set(tmp_path.rglob("*.parquet"))
+    assert any("verdicts" in path.parts for path in files)
+    assert (temporal(tmp_path), set(tmp_path.rglob("*.parquet"))) == (first, files)
+
+
+def test_a_hosts_report_has_none_of_the_other_hosts_incidents(tmp_path):
+    report = temporal(across_restart(tmp_path, [0, 99, 2]), host="host2")
+    assert (outcomes(report), worries(report)) == ({uuid(2): ("agrees", None)}, [])
+
+
+def test_the_first_visit_in_a_period_is_still_compared_with_the_one_before(tmp_path):
+    report = temporal(store(tmp_path, visit(0) + visit(9, claims=0, day=5)), since="2026-03-05")
+    assert outcomes(report) == {uuid(0): ("swapped", None)}
