@@ -9,7 +9,6 @@ from fleet.campaign.events import OnEvent
 from fleet.campaign.fanout import routes_of
 from fleet.campaign.options import Options
 from fleet.campaign.progress.summary import RunSummary
-from fleet.campaign.restart.consent import get_consent  # noqa: F401
 from fleet.errors import InputError
 from fleet.locations import DEFAULT_DATASET
 from fleet.planning.hosts import select_hosts
@@ -18,8 +17,6 @@ from fleet.planning.probe_files import read_probe
 from fleet.records import Plan
 from fleet.transport.bundle import builtin_probes
 from fleet.transport.connect import ConfirmKeys, Route
-
-VISIBLE_DEVICES = "CUDA_VISIBLE_DEVICES"
 
 
 def plan(
@@ -129,7 +126,3 @@ def status(run: str | None = None, *, dataset: str | Path = DEFAULT_DATASET) -> 
 def list_runs(*, dataset: str | Path = DEFAULT_DATASET) -> list[RunSummary]:
     """The status of every campaign in the dataset, oldest first."""
     return runs.all_runs(runs.opened(dataset))
-
-
-def check_ssh_config(path: str | Path | None) -> None:
-    Options(path).access()

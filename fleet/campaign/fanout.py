@@ -37,7 +37,7 @@ class FanOut(ExitStack):
             self._start_ray()
         if not any(host.via == "ray" and host.address is None for host in hosts):
             return tuple(hosts)
-        from fleet.campaign.ray.process import expand_ray_hosts
+        from fleet.transport.ray_node import expand_ray_hosts
 
         return expand_ray_hosts(hosts, self.access)
 

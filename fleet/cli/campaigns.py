@@ -137,9 +137,7 @@ def status(
         _finish(fleet.status(run, dataset=dataset), json)
     if run:
         raise InputError("bad-option", "--all lists every run, so it takes no RUN.", "Give one or the other.")
-    from fleet.api.campaigns import list_runs
-
-    summaries = list_runs(dataset=dataset)
+    summaries = fleet.list_runs(dataset=dataset)
     if json:
         print_json({"runs": summaries})
     else:

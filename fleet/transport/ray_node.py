@@ -1,13 +1,15 @@
 """A node of the Ray cluster as a place to run a command. The run's Ray process does the relaying."""
 
 import sys
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from multiprocessing.connection import Client
 from pathlib import Path
 from typing import Any
 
-from fleet.errors import FleetError, HostError
+from fleet.errors import FleetError, HostError, InputError
 from fleet.records import Host
 from fleet.transport.access import Access
 
@@ -70,3 +72,31 @@ def relay_command(host: Host, access: Access) -> list[str]:
     node = find_node(host.from_node or host.address, access)
     assert access.ray_socket
     return [sys.executable, "-ISc", _STAND_IN, str(commands_socket(access.ray_socket)), node["NodeID"]]
+
+
+def expand_ray_hosts(hosts: Sequence[Host], access: Access) -> tuple[Host, ...]:
+    """Replace each Ray host that names no node by one host for each GPU node, called HOST/NODE."""
+    nodes = live_nodes(access)
+    # A node's name, by default its address, outlasts a restart. Its id does not.
+    uses = Counter(node["NodeName"] for node in nodes)
+    names = sorted(
+        node["NodeName"] if uses[node["NodeName"]] == 1 else node["NodeID"]
+        for node in nodes
+        if node["Resources"].get("GPU")
+    )
+    if not names:
+        raise InputError(
+            "no-ray-gpus",
+            "The inventory asks for Ray's GPU nodes, and this Ray has none.",
+            "Name the cluster with --ray-address, or give the host a node's `address`.",
+        )
+    expanded: list[Host] = []
+    for host in hosts:
+        if host.via == "ray" and host.address is None:
+            groups = (*host.groups, host.name)
+            expanded += [
+                replace(host, name=f"{host.name}/{name}", address=name, groups=groups) for name in names
+            ]
+        else:
+            expanded.append(host)
+    return tuple(expanded)

@@ -6,18 +6,13 @@ import secrets
 import subprocess
 import sys
 import tempfile
-from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import closing, contextmanager
-from dataclasses import replace
 from pathlib import Path
 
 import fleet
-from fleet.errors import FleetError, InputError
-from fleet.records import Host
-from fleet.transport.access import Access
+from fleet.errors import FleetError
 from fleet.transport.janitor import Janitor
-from fleet.transport.ray_node import live_nodes
 
 QUIET = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0"}
 # Despite its name, the second makes Ray use loopback on any system.
@@ -79,31 +74,3 @@ def _start_failed(log: Path) -> FleetError:
         f"Ray did not start on this machine: {why}",
         "Check that the temporary folder has room and that the loopback interface is up.",
     )
-
-
-def expand_ray_hosts(hosts: Sequence[Host], access: Access) -> tuple[Host, ...]:
-    """Replace each Ray host that names no node by one host for each GPU node, called HOST/NODE."""
-    nodes = live_nodes(access)
-    # A node's name, by default its address, outlasts a restart. Its id does not.
-    uses = Counter(node["NodeName"] for node in nodes)
-    names = sorted(
-        node["NodeName"] if uses[node["NodeName"]] == 1 else node["NodeID"]
-        for node in nodes
-        if node["Resources"].get("GPU")
-    )
-    if not names:
-        raise InputError(
-            "no-ray-gpus",
-            "The inventory asks for Ray's GPU nodes, and this Ray has none.",
-            "Name the cluster with --ray-address, or give the host a node's `address`.",
-        )
-    expanded: list[Host] = []
-    for host in hosts:
-        if host.via == "ray" and host.address is None:
-            groups = (*host.groups, host.name)
-            expanded += [
-                replace(host, name=f"{host.name}/{name}", address=name, groups=groups) for name in names
-            ]
-        else:
-            expanded.append(host)
-    return tuple(expanded)

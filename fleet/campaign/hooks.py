@@ -1,1 +1,0 @@
-from fleet.campaign.shell import run_shell  # noqa: F401

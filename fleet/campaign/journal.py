@@ -1,1 +1,0 @@
-from fleet.campaign.progress.journal import saving_state  # noqa: F401

@@ -1,3 +1,0 @@
-from fleet.campaign.progress.saved import SavedRun
-
-RunState = SavedRun

@@ -1,1 +1,0 @@
-from fleet.campaign.progress.summary import FoldedFailure, RunSummary, fold  # noqa: F401
