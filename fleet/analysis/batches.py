@@ -12,7 +12,7 @@ from fleet.analysis.distances import members_of
 ONE_MEASUREMENT = ["gpu_uuid", "run_id", "unit_id", "condition"]
 _ORDER = ["gpu_uuid", "measured_at", "run_id", "step", "replicate", "unit_id", "condition", "epoch"]
 # The level of these follows the voltage and the clock. Only the pattern across SMs is the die's.
-LEVELLED = ("latency", "sag")
+LEVELLED = ("latency", "sag", "burst")
 
 
 class Key(NamedTuple):
