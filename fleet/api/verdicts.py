@@ -3,16 +3,17 @@
 import shlex
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TypeVar, Unpack
+from typing import TYPE_CHECKING, TypeVar, Unpack
 
-from fleet.dies import checking, enrolling
-from fleet.dies.answers import Answer, Checks, Counted, Enrolments
-from fleet.dies.changes import checked_text
-from fleet.dies.inquiry import Inquiry, Reach, Runs
+from fleet.dies.measuring import Reach, Runs, reachable
 from fleet.locations import DEFAULT_DATASET
 
+if TYPE_CHECKING:
+    from fleet.dies.answers import Answer, Checks, Counted, Enrolments
+    from fleet.dies.inquiry import Inquiry
+
 File = str | Path | None
-A = TypeVar("A", bound=Answer)
+A = TypeVar("A", bound="Answer")
 
 
 def enroll(
@@ -25,13 +26,16 @@ def enroll(
     dataset: str | Path = DEFAULT_DATASET,
     metrics: File = None,
     **reach: Unpack[Reach],
-) -> Enrolments:
+) -> "Enrolments":
     """Keep a template of each GPU's die. A die that is enrolled already keeps its id, and is refreshed.
 
     After a swap nothing changes, unless `replace` accepts it and retires the dies that are gone.
     """
+    from fleet.dies import enrolling
+    from fleet.dies.changes import checked_text
+
     wishes = enrolling.Wishes(checked_text(label), watch, replace)
-    return _written("enroll", enrolling.enroll(Inquiry(dataset, run, hosts, reach), wishes), None, metrics)
+    return _written("enroll", enrolling.enroll(_inquiry(dataset, run, hosts, reach), wishes), None, metrics)
 
 
 def verify(
@@ -44,9 +48,11 @@ def verify(
     html: File = None,
     metrics: File = None,
     **reach: Unpack[Reach],
-) -> Checks:
+) -> "Checks":
     """Is each GPU the die that was enrolled? With `die` (a label, id or UUID): is that die among them?"""
-    inquiry = Inquiry(dataset, run, hosts, reach)
+    inquiry = _inquiry(dataset, run, hosts, reach, early=not (die or enrolment))
+    from fleet.dies import checking
+
     command = _again("verify", hosts, run, inquiry, reach, die=die, enrolment=enrolment)
     return _written("verify", checking.verify(inquiry, hosts, die, enrolment, command), html, metrics)
 
@@ -60,9 +66,11 @@ def identify(
     html: File = None,
     metrics: File = None,
     **reach: Unpack[Reach],
-) -> Checks:
+) -> "Checks":
     """Which enrolled die is each GPU? A check that comes out "different" means none of them."""
-    inquiry = Inquiry(dataset, run, hosts, reach)
+    inquiry = _inquiry(dataset, run, hosts, reach, early=not enrolment)
+    from fleet.dies import checking
+
     command = _again("identify", hosts, run, inquiry, reach, enrolment=enrolment)
     return _written("identify", checking.identify(inquiry, enrolment, command), html, metrics)
 
@@ -76,12 +84,25 @@ def census(
     html: File = None,
     metrics: File = None,
     **reach: Unpack[Reach],
-) -> Counted:
+) -> "Counted":
     """How many dies stand behind these GPUs? Every die in an `enrolment` file joins the watch list."""
-    return _written("census", checking.census(Inquiry(dataset, run, hosts, reach), enrolment), html, metrics)
+    from fleet.dies import checking
+
+    return _written("census", checking.census(_inquiry(dataset, run, hosts, reach), enrolment), html, metrics)
 
 
-def _again(name: str, hosts: Sequence[str], run: Runs, inquiry: Inquiry, reach: Reach, **own: File) -> str:
+def _inquiry(
+    dataset: str | Path, run: Runs, hosts: Sequence[str], reach: Reach, early: bool = False
+) -> "Inquiry":
+    live = reachable(dataset, run, hosts, reach)
+    if live and early and not run:
+        live.start_early()
+    from fleet.dies.inquiry import Inquiry
+
+    return Inquiry(dataset, run, live)
+
+
+def _again(name: str, hosts: Sequence[str], run: Runs, inquiry: "Inquiry", reach: Reach, **own: File) -> str:
     """The command that asks the same again."""
     store = inquiry.account.store
     is_default = store.location == str(Path(DEFAULT_DATASET).absolute())

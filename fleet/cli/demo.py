@@ -47,5 +47,5 @@ def demo(
     print("\n4. The operator looks back: fleet report audit")
     print_report(replace(shown.audit, findings=[], sections=shown.audit.sections[:1]))
     if html:
-        print(printable(f"\nWrote {html}"))
+        print(f"\nWrote {printable(html)}")
     print("\nOn a machine with GPUs: fleet enroll, and later fleet verify.")

@@ -14,6 +14,7 @@ from fleet.dies.calibrations import known_calibrations
 from fleet.dies.die import Die
 from fleet.dies.incidents import Incident, digest
 from fleet.dies.judgement import REPORT, Judgement, Question, judge
+from fleet.dies.measuring import UNWRITABLE
 from fleet.dies.memory import COLUMNS, Memory
 from fleet.dies.register import Register
 from fleet.dies.rows import TABLES, Record, as_record, incidents_of, judged_at, read_record, says_the_same
@@ -23,7 +24,6 @@ from fleet.store.dataset import Dataset
 from fleet.store.partitions import run_order
 
 LOCK = "account"
-UNWRITABLE = ("dataset-unwritable", "disk-full")
 
 
 class Account:

@@ -1,7 +1,7 @@
 """What the checking commands return."""
 
 from collections.abc import Sequence
-from dataclasses import InitVar, dataclass, field
+from dataclasses import InitVar, dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
 from fleet.analysis.verdicts.census import Census
@@ -47,17 +47,18 @@ class Check(Verdict):
     @classmethod
     def of(cls, gpu: Gpu, compared: Comparison, found: Comparison | None = None) -> "Check":
         die, verdict, seen = compared.die, compared.verdict, gpu.best
+        evidence = verdict.evidence
         own = ["It was enrolled from these very fingerprints."] * is_own_enrolment(compared, gpu)
         return cls(
-            **vars(verdict) | {"notes": (*verdict.notes, *own)},
+            **vars(replace(verdict, notes=(*verdict.notes, *own))),
             **{name: getattr(seen, name) for name in ("host", "gpu_uuid", "serial", "pci_id")},
             **{name: getattr(die, name) for name in ("die_id", "label", "watch")},
             model=seen.kind.model,
             measurements=len(seen),
             comparisons=compared.among,
-            expected_false_links=verdict.evidence and verdict.evidence.expected_false_links(compared.among),
-            found_id=found and found.die.die_id,
-            found_label=found and found.die.label,
+            expected_false_links=evidence.expected_false_links(compared.among) if evidence else None,
+            found_id=found.die.die_id if found else None,
+            found_label=found.die.label if found else None,
         )
 
 
@@ -130,7 +131,7 @@ class Checks(Answer):
     compared: InitVar[Sequence[tuple[Gpu, Comparison]]]
     command: InitVar[str]
 
-    def __post_init__(  # type: ignore[override]
+    def __post_init__(
         self, judgements: Sequence[Judgement], compared: Sequence[tuple[Gpu, Comparison]], command: str
     ) -> None:
         self.grounds, self.comparisons, self.asked = judgements, compared, command

@@ -56,7 +56,7 @@ def calibrate(store: Dataset, run_ids: Sequence[str] | None, dry_run: bool) -> l
         if cohort := cohorts.get(kind):  # type: ignore[call-overload]
             reason = verification.why_not_calibrate(cohort)
             fitted = None if reason else verification.calibrate(cohort, verification.matchers_of(cohort)[0])
-            reason = reason or (fitted and verification.why_useless(fitted))
+            reason = verification.why_useless(fitted) if fitted else reason
             outcome = replace(outcome, calibration=None if reason else fitted, reason=reason)
             if outcome.calibration:
                 rows.append({**asdict(outcome.calibration), **_origin(cohort.tests[-1].run_id)})

@@ -6,11 +6,11 @@ from pathlib import Path
 
 from fleet.dies.answers import Check, Checks, Counted, Missing, watched_checks
 from fleet.dies.die import Comparison, Die, Gpu, Place
-from fleet.dies.following_up import protocol_for
 from fleet.dies.incidents import Incident, exit_status, most_urgent_first
 from fleet.dies.inquiry import Inquiry
 from fleet.dies.judgement import CENSUS, IDENTIFY, VERIFY, Judgement, Question
 from fleet.dies.matching import Match, closest, is_sure, overruled, unsure
+from fleet.dies.measuring import BOTH, PUBLISHED, protocol_for
 from fleet.dies.register import dies_in_file, named
 from fleet.dies.sightings import merged
 from fleet.errors import InputError
@@ -64,7 +64,7 @@ def _gallery(inquiry: Inquiry, file: str | Path | None) -> list[Die]:
 
 def _protocol(dies: Sequence[Die], or_better: bool = False) -> str:
     protocol = protocol_for(die.protocols for die in dies if die.watch or not die.retired_at)
-    return "both" if or_better and protocol == "published" else protocol
+    return BOTH if or_better and protocol == PUBLISHED else protocol
 
 
 def _check(

@@ -9,8 +9,8 @@ from fleet.campaign.events import OnEvent
 from fleet.campaign.options import Options
 from fleet.dies import changes, checking, enrolling
 from fleet.dies.answers import Checks, Enrolments
-from fleet.dies.following_up import Live, fingerprint_job
 from fleet.dies.inquiry import Inquiry
+from fleet.dies.measuring import Live
 from fleet.dies.register import Register
 from fleet.errors import HostError
 from fleet.locations import SHIPPED
@@ -43,8 +43,8 @@ def play(folder: Path, dataset: str | Path, on_event: OnEvent | None) -> Story:
     def inquiry(takes: slice, use_ray: bool = False) -> Inquiry:
         # No recording is played twice: each check gets other processes' measurements.
         hosts = [_host(folder, number, rack, takes) for number in range(HOSTS)]
-        live = Live(Dataset(dataset), hosts, Options(use_ray=use_ray), on_event=on_event)
-        return Inquiry(dataset, live.measure(fingerprint_job(takes.stop - takes.start, "tuned")), (), {})
+        live = Live(dataset, hosts, Options(use_ray=use_ray), on_event=on_event)
+        return Inquiry(dataset, live.measure(takes.stop - takes.start), None)
 
     # A demo that was played into this dataset before has left its ban.
     if watched := [die.die_id for die in Register(Dataset(dataset)).dies if die.watch and die.replayed]:

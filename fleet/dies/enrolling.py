@@ -10,11 +10,11 @@ from fleet.dies import wording
 from fleet.dies.account import LOCK, Account
 from fleet.dies.answers import Enrolled, Enrolments, Missing
 from fleet.dies.die import Die, Gpu
-from fleet.dies.following_up import protocol_for
 from fleet.dies.incidents import Incident, most_urgent_first
 from fleet.dies.inquiry import Inquiry
 from fleet.dies.judgement import ENROLL, Judgement, first_id
 from fleet.dies.matching import Match
+from fleet.dies.measuring import TUNED, protocol_for
 from fleet.dies.raising import about
 from fleet.dies.sightings import Sighting, merged
 from fleet.errors import InputError
@@ -42,7 +42,7 @@ def enroll(inquiry: Inquiry, wishes: Wishes) -> Enrolments:
         }
 
     protocol = protocol_for(
-        [["tuned"], *(die.protocols for die in account.register.dies if not die.retired_at)]
+        [[TUNED], *(die.protocols for die in account.register.dies if not die.retired_at)]
     )
     judgements = inquiry.judged(ENROLL, replicates=ENROLMENT_PROCESSES, protocol=protocol, also_doubted=noisy)
     sightings = [each.sighting for each in judgements]
@@ -56,7 +56,7 @@ def enroll(inquiry: Inquiry, wishes: Wishes) -> Enrolments:
     # Whoever puts a die on the watch list knows that it is there.
     incidents = [each for each in after.incidents if not (wishes.watch and each.kind == "watched")]
     return Enrolments(
-        **inquiry.facts(judgements) | {"judgements": [after]},
+        **inquiry.facts([after] if len(judgements) == 1 else judgements),
         incidents=incidents,
         gpus=changes.outcomes,
         retired=list(map(Missing.of, changes.retired)),

@@ -1,66 +1,18 @@
 """A live check's way with doubts: measure those hosts again, then prove or clear the suspects."""
 
-from collections.abc import Callable, Collection, Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
 from datetime import UTC, datetime
-from typing import TYPE_CHECKING
 
 from fleet.analysis.verdicts.calibration import REPEATS
 from fleet.campaign import runs
-from fleet.campaign.events import OnEvent
-from fleet.campaign.options import Options
-from fleet.campaign.progress.summary import RunSummary
-from fleet.dies.account import UNWRITABLE, Account
+from fleet.dies.account import Account
 from fleet.dies.die import Die
 from fleet.dies.incidents import BUSY, digest
 from fleet.dies.judgement import Judgement, Question
+from fleet.dies.measuring import UNWRITABLE, Live, fingerprint_job, protocol_for
 from fleet.dies.sightings import Sighting, read_sighting
 from fleet.errors import StoreError
-from fleet.planning.jobs import load_job
-from fleet.records import Host, Job, Plan, ProbeStep
 from fleet.store.dataset import Dataset
-from fleet.transport.bundle import builtin_probes, read_probe
-
-if TYPE_CHECKING:
-    from fleet.transport.connect import ConfirmKeys
-
-_PUBLISHED = "published"
-
-
-def fingerprint_job(replicates: int, protocol: str) -> Job:
-    options = {"protocol": protocol, "channels": "verdict"}
-    return load_job("active", builtin_probes(), read_probe, replicates=replicates, options=options)
-
-
-def protocol_for(each_has: Iterable[Collection[str]]) -> str:
-    """What to measure with, so that all can be compared: dies or GPUs, each with these protocols."""
-    needed = {all(name.startswith(_PUBLISHED) for name in names) for names in each_has}
-    return "both" if len(needed) > 1 else _PUBLISHED if needed == {True} else "tuned"
-
-
-@dataclass(frozen=True)
-class Live:
-    """Hosts that can be measured now, into `store`. What is added to a run stays part of that run."""
-
-    store: Dataset
-    hosts: Sequence[Host]
-    options: Options
-    confirm_keys: "ConfirmKeys | None" = None
-    on_event: OnEvent | None = None
-
-    def measure(self, job: Job) -> str:
-        plan = Plan(job, tuple(self.hosts))
-        return runs.run(
-            plan, self.store, self.options, confirm_keys=self.confirm_keys, on_event=self.on_event
-        ).run_id
-
-    def extend(
-        self, run_id: str, job: Job, hosts: Sequence[Host], only: Collection[str] | None = None
-    ) -> RunSummary:
-        (step,) = job.steps
-        assert isinstance(step, ProbeStep)
-        told = {"confirm_keys": self.confirm_keys, "on_event": self.on_event}
-        return runs.extend(run_id, step, hosts, self.store, self.options, only=only, **told)  # type: ignore[arg-type]
 
 
 def follow_up(
@@ -80,7 +32,7 @@ def follow_up(
             measured = (gpu for gpu in sighting.gpus if gpu.place.host in doubted)
             protocol = protocol_for([each.kind.protocol] for gpu in measured for each in gpu.templates)
             live.extend(sighting.run_id, fingerprint_job(REPEATS, protocol), live.hosts, doubted)
-            judgement = account.judge(read_sighting(live.store, sighting.run_id), question, dies)
+            judgement = account.judge(read_sighting(Dataset(live.dataset), sighting.run_id), question, dies)
         if question.proves and _prove(judgement, live):
             judgement = account.judge(judgement.sighting, question, dies)
     except StoreError as error:
@@ -107,7 +59,8 @@ def _prove(judgement: Judgement, live: Live) -> bool:
     from fleet.dies.proofs import settle
 
     run_id, hosts = judgement.sighting.run_id, runs.expand_hosts(live.hosts, live.options)
-    settlements = settle(pairs, hosts, lambda plan: live.extend(run_id, plan.job, plan.hosts), live.store)
+    store = Dataset(live.dataset)
+    settlements = settle(pairs, hosts, lambda plan: live.extend(run_id, plan.job, plan.hosts), store)
     now = datetime.now(UTC)
     rows = [
         {
@@ -124,5 +77,5 @@ def _prove(judgement: Judgement, live: Live) -> bool:
         for each in settlements
         if each.run_id
     ]
-    live.store.append("proofs", rows)
+    store.append("proofs", rows)
     return any(each.outcome != "unsettled" for each in settlements)

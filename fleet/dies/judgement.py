@@ -195,7 +195,7 @@ def _is_stranger(each: Match) -> bool:
 
 def count(matches: Sequence[Match], calibrations: Sequence[Calibration], past: Past) -> Census:
     gpus = [each.gpu.best for each in matches]
-    identities = [each.found and each.found.die.die_id for each in matches]
+    identities = [each.die.die_id if each.die else None for each in matches]
     census = take_census(gpus, calibrations, None, identities)
     if (census.suspects or census.duplicates) and (proofs := past.proofs()):
         census = take_census(gpus, calibrations, proofs, identities)

@@ -36,6 +36,10 @@ class Match:
     unknown: bool = False
 
     @property
+    def die(self) -> Die | None:
+        return self.found.die if self.found else None
+
+    @property
     def answer(self) -> str | None:
         return self.expected.answer if self.expected else None
 

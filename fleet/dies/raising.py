@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from typing import Any
 
 from fleet.analysis.verdicts.census import Census, Name
 from fleet.dies import wording
@@ -28,7 +29,7 @@ def of_gpu(each: Match, home: Home | None, explained: bool, present: set[Die]) -
     elif each.unknown and resembles:
         yield about("doubtful", gpu, resembles.die, wording.doubtful(gpu, resembles))
     elif each.unknown:
-        yield about("unknown", gpu, found and found.die, wording.unknown(each))
+        yield about("unknown", gpu, each.die, wording.unknown(each))
     elif resembles and not found:
         yield _suspect(gpu, resembles)
     elif found and not found.die.retired_at:
@@ -60,9 +61,7 @@ def among_gpus(census: Census, matches: Sequence[Match], counts: bool) -> Iterat
             )
     for link in census.suspects:
         one, other = of([link.first, link.second])
-        incident = about(
-            "suspect", one.gpu, one.found and one.found.die, wording.suspect_pair(one.gpu, other.gpu)
-        )
+        incident = about("suspect", one.gpu, one.die, wording.suspect_pair(one.gpu, other.gpu))
         yield replace(incident, subject=pair_subject(link.first.name, link.second.name))
     for left_out in census.unjudged if counts else ():
         if not (gpu := of([left_out.gpu])[0].gpu).best.impairment:
@@ -92,39 +91,39 @@ def _suspect(gpu: Gpu, compared: Comparison) -> Incident:
 
 def about(kind: str, gpu: Gpu, die: Die | None, message: str) -> Incident:
     seen = gpu.best
-    enrolled = die if die and die.enrolled else None
     return Incident(
         run_id=seen.run_id or "",
         kind=kind,
         host=seen.host,
         gpu_uuid=seen.gpu_uuid,
-        die_id=enrolled and enrolled.die_id,
-        label=enrolled and enrolled.label,
+        **_naming(die),
         measured_at=seen.measured_at,
         message=message,
         serial=seen.serial,
         pci_id=seen.pci_id,
         machine=gpu.place.machine,
         cause=BUSY if kind == "doubtful" and "busy" in (seen.impairment or "") else None,
-        subject=digest(kind, gpu.place, seen.gpu_uuid, enrolled and enrolled.die_id),
+        subject=digest(kind, gpu.place, seen.gpu_uuid, _naming(die).get("die_id")),
     )
 
 
 def absence(
     kind: str, sighting: Sighting, place: Place, uuid: str | None, die: Die | None, message: str
 ) -> Incident:
-    enrolled = die if die and die.enrolled else None
     return Incident(
         run_id=sighting.run_id,
         kind=kind,
         host=place.host,
         gpu_uuid=uuid,
-        die_id=enrolled and enrolled.die_id,
-        label=enrolled and enrolled.label,
+        **_naming(die),
         measured_at=sighting.measured_at,
         message=message,
-        serial=die and die.serial,
-        pci_id=die and die.pci_id,
+        serial=die.serial if die else None,
+        pci_id=die.pci_id if die else None,
         machine=place.machine,
         subject=digest(kind, place, uuid),
     )
+
+
+def _naming(die: Die | None) -> dict[str, Any]:
+    return {"die_id": die.die_id, "label": die.label} if die and die.enrolled else {}

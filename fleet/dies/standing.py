@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from datetime import datetime
+from typing import NamedTuple
 
 import pyarrow as pa
 
@@ -23,6 +24,16 @@ COLUMNS = [
 ]
 
 
+class _Sitting(NamedTuple):
+    run_id: str
+    host: str | None
+    machine: str | None
+    gpu_uuid: str
+    partial: bool
+    verdict: str
+    found_id: str | None
+
+
 @dataclass(frozen=True)
 class Matter:
     """One subject, as its latest `incident` puts it. A later check or the account can end it."""
@@ -39,26 +50,26 @@ class Standing:
     def __init__(self, account: Account, record: Record) -> None:
         verdicts = record["verdicts"]
         self.incidents = sorted(incidents_of(record["incidents"]), key=lambda each: run_order(each.run_id))
-        column = {name: listed(verdicts[name]) if verdicts else [] for name in ("run_id", *_INDEXED)}
-        order = {
-            run: run_order(run) for run in {*column["run_id"], *(each.run_id for each in self.incidents)}
-        }
-        rank = {run: number for number, run in enumerate(sorted(order, key=order.__getitem__))}
-        self._rank = rank
-        rows = sorted(
-            zip(
-                map(rank.get, column["run_id"]), range(len(verdicts)), *map(column.get, _INDEXED), strict=True
-            )
-        )  # type: ignore[arg-type]
-        gpus = {(host, machine, uuid): at for _, at, host, machine, uuid, *_ in rows}
-        found = {die_id: at for _, at, *_, die_id in rows if die_id}
-        self._measured = {
-            (h, m, uuid): run for run, _, h, m, uuid, _, answer, _ in rows if answer != "inconclusive"
-        }
-        self._whole = defaultdict(set)
-        for run, host, machine in {(run, h, m) for run, _, h, m, _, partial, *_ in rows if not partial}:
-            self._whole[host, machine].add(run)
-        self._reached = {(host, machine): run for run, _, host, machine, *_ in rows}
+        sittings = list(
+            map(_Sitting._make, zip(*(listed(verdicts[name]) for name in _Sitting._fields), strict=True))
+        )
+        runs = {*(each.run_id for each in sittings), *(each.run_id for each in self.incidents)}
+        rank = self._rank = {run: number for number, run in enumerate(sorted(runs, key=run_order))}
+        # The latest row of each GPU and die, and the latest run that settled each GPU or reached each host.
+        gpus: dict[tuple, int] = {}
+        found: dict[str, int] = {}
+        self._measured: dict[tuple, int] = {}
+        self._reached: dict[tuple, int] = {}
+        self._whole: dict[tuple, set[int]] = defaultdict(set)
+        for at in sorted(range(len(sittings)), key=lambda at: rank[sittings[at].run_id]):
+            run_id, host, machine, uuid, partial, verdict, die_id = sittings[at]
+            gpus[host, machine, uuid], self._reached[host, machine] = at, rank[run_id]
+            if die_id:
+                found[die_id] = at
+            if verdict != "inconclusive":
+                self._measured[host, machine, uuid] = rank[run_id]
+            if not partial:
+                self._whole[host, machine].add(rank[run_id])
         self.gpus = _taken(verdicts, gpus.values())
         self.found = {row["found_id"]: row for row in _taken(verdicts, found.values())}
         self._blind = {
@@ -119,9 +130,6 @@ class Standing:
         seen = self.found.get(die.die_id)
         elsewhere = seen and self._rank[seen["run_id"]] > self._rank[incident.run_id]
         return incident.kind == "missing" and bool(die.retired_at or elsewhere)
-
-
-_INDEXED = ("host", "machine", "gpu_uuid", "partial", "verdict", "found_id")
 
 
 def _taken(rows: pa.Table, indices: Collection[int]) -> list[Row]:

@@ -126,7 +126,7 @@ def _detail(gpu: Gpu, compared: Comparison) -> Iterator[Block]:
         "Clock": lambda each: each.sm_clock_mhz and f"{each.sm_clock_mhz:.0f} MHz",
         "Fingerprints taken": len,
     }
-    rows = [[name, *(fact(each) or "not recorded" for each in (then, now))] for name, fact in facts.items()]  # type: ignore[operator]
+    rows = [[name, *(fact(each) or "not recorded" for each in (then, now))] for name, fact in facts.items()]
     yield Table("", ["", "When enrolled", "In this check"], rows)
     yield from _certainty(compared.verdict)
     yield from _profiles(then, now)
@@ -142,7 +142,7 @@ def _certainty(verdict: Verdict) -> Iterator[Note]:
     )
     conclusion = {
         "same": "So this is the same chip.",
-        "different": f"That is {verdict.score / verdict.threshold:.1f} times the most that one chip is allowed.",
+        "different": f"That is {verdict.score / verdict.threshold:.1f} times the limit for one chip.",
         "inconclusive": "That does not settle it either way.",
     }
     yield Note(" ".join(["How sure is this?", scale, conclusion[verdict.verdict], *verdict.notes]))

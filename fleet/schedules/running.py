@@ -13,9 +13,10 @@ from fleet.campaign.progress.summary import RunSummary
 from fleet.campaign.progress.tally import Tally
 from fleet.campaign.restart.consent import to_be_restarted
 from fleet.dies.account import Account
-from fleet.dies.following_up import Live, follow_up
+from fleet.dies.following_up import follow_up
 from fleet.dies.incidents import BUSY, Incident
 from fleet.dies.judgement import Judgement, Question
+from fleet.dies.measuring import Live
 from fleet.dies.sightings import FINGERPRINTING, read_sighting
 from fleet.errors import FleetError
 from fleet.records import Plan, ProbeStep
@@ -86,7 +87,7 @@ class ScheduledRun:
         doubts += [each for each in incidents if each.cause == "damaged-file"]
         return Outcome(
             self.schedule.name,
-            self.schedule.underway and self.schedule.underway.run_id,
+            self.schedule.underway.run_id if self.schedule.underway else None,
             self.schedule.order.dataset,
             datetime.now(UTC),
             self.succeeded,
@@ -159,7 +160,7 @@ class ScheduledRun:
         question = Question(
             "on enrolled hosts", raises_suspects_once=True, standing_since=self.schedule.added_at
         )
-        live = Live(store, hosts, options_of(self.schedule.order), on_event=self.on_event)
+        live = Live(store.address, hosts, options_of(self.schedule.order), on_event=self.on_event)
         self.judgement = follow_up(account, read_sighting(store, run.run_id), question, live)
         for incident in (each for each in self.judgement.incidents if each.cause == BUSY):
             self.busy[_gpu(incident.host, incident.gpu_uuid)] = f"[{BUSY}] {incident.message}"

@@ -2,7 +2,7 @@ import json
 from contextlib import ExitStack
 
 import pytest
-from fleet.api.scheduled_run import planned
+from fleet.schedules.orders import planned
 
 import fleet as library
 from fleet.records import RebootStep
@@ -81,8 +81,7 @@ def test_a_ray_node_that_joins_later_is_spared(inventory, tmp_path):
         cluster.add_node("first")
         schedule = agree(ray_address=cluster.address)
         cluster.add_node("second")
-        with planned(schedule.order) as plan:
-            assert within_consent(plan, schedule)[1] == ["trainers/second"]
+        assert within_consent(planned(schedule.order), schedule)[1] == ["trainers/second"]
 
 
 def test_a_reboot_step_added_to_the_job_later_restarts_nothing(folder, inventory):
