@@ -16,7 +16,7 @@ class Channel(Protocol):
         """Write to the shell's standard input. What does not fit at once may leave during `receive`."""
 
     def receive(self, timeout: float) -> tuple[bytes, bytes] | None:
-        """Up to about 1 MiB of new (stdout, stderr), both empty on a timeout; None at their end."""
+        """Up to about 1 MiB of new (stdout, stderr), both empty if none came in time; None at their end."""
 
     def close(self) -> None:
         """Close standard input, which stops the agent and its children, and free all. Never raises."""

@@ -4,6 +4,7 @@ import os
 import selectors
 import signal
 import subprocess
+import time
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -12,6 +13,7 @@ from fleet.errors import HostError
 from fleet.transport.channel import last_words
 
 EXIT_SECONDS = 1.0
+TERMINATE_SECONDS = 5.0
 KEPT_ERROR_BYTES = 16 << 10
 _CHUNK = 1 << 16
 
@@ -73,30 +75,35 @@ class CommandChannel:
             self._ready.unregister(self._input)
 
     def receive(self, timeout: float) -> tuple[bytes, bytes] | None:
-        output = [b"", b""]
-        while self._open_streams and not any(output):
-            ready = self._ready.select(timeout)
-            if not ready:
-                return b"", b""
-            for key, _ in ready:
-                if key.data is None:
-                    self._write()
-                elif chunk := os.read(key.fd, _CHUNK):
-                    output[key.data] = chunk
-                else:
-                    self._ready.unregister(key.fileobj)
-                    self._open_streams -= 1
-        self._answered |= bool(output[0])
-        self._errors = self._errors[-KEPT_ERROR_BYTES:] + output[1]
-        if any(output):
-            return output[0], output[1]
+        if self._open_streams:
+            output, errors = self._read(timeout)
+            self._answered |= bool(output)
+            self._errors = self._errors[-KEPT_ERROR_BYTES:] + errors
+            if output or errors or self._open_streams:
+                return output, errors
         if not self._answered and (status := self._status()):
             raise self._failure(status)
         return None
 
-    def _status(self) -> int | None:
+    def _read(self, timeout: float) -> tuple[bytes, bytes]:
+        output = [b"", b""]
+        for key, _ in self._ready.select(timeout):
+            if key.data is None:
+                self._write()
+            elif chunk := os.read(key.fd, _CHUNK):
+                output[key.data] = chunk
+            else:
+                self._ready.unregister(key.fileobj)
+                self._open_streams -= 1
+        return output[0], output[1]
+
+    def _status(self, seconds: float = EXIT_SECONDS) -> int | None:
+        """Wait for the command's end. Its output is thrown away meanwhile, so that it cannot block."""
+        deadline = time.monotonic() + seconds
+        while self._open_streams and time.monotonic() < deadline and self._process.poll() is None:
+            self._read(0.05)
         with suppress(subprocess.TimeoutExpired):
-            self._process.wait(EXIT_SECONDS)
+            self._process.wait(max(deadline - time.monotonic(), 0))
         return self._process.returncode
 
     def _failure(self, status: int) -> HostError:
@@ -109,10 +116,12 @@ class CommandChannel:
     def close(self) -> None:
         if self._pipes[0].closed:
             return
+        if self._unsent:
+            self._ready.unregister(self._input)
         self._pipes[2].close()
         if self.patient and self._status() is None:
             self._signal(signal.SIGTERM)
-            self._status()
+            self._status(TERMINATE_SECONDS)
         self._signal(signal.SIGKILL)
         self._process.wait()
         for pipe in self._pipes:

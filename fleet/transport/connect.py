@@ -9,7 +9,7 @@ from fleet.records import Host
 from fleet.transport.access import Access
 from fleet.transport.channel import Channel
 from fleet.transport.command import CommandChannel
-from fleet.transport.presets import allots_gpus, command_for, target
+from fleet.transport.presets import allots_gpus, command_for, completed, target
 
 __all__ = [
     "BROKEN",
@@ -47,7 +47,7 @@ def route(host: Host, access: Access) -> Route:
     if host.via == "local" or host.via == "ray":
         return Route(host.via, (host.address,) if host.address else ())
     if host.via != "ssh":
-        return Route("command", tuple(command_for(host, _variables_there(host, access))))
+        return Route("command", tuple(command_for(host, access)))
     from fleet.transport.ssh.settings import no_client, settings_for
 
     settings = settings_for(host, access)
@@ -62,7 +62,7 @@ def route(host: Host, access: Access) -> Route:
 def open_channel(host: Host, access: Access) -> Channel:
     """Start a shell on the host."""
     if host.via != "ssh":
-        words = [*_relay(host, access), *command_for(host, _variables_there(host, access))]
+        words = [*_relay(host, access), *command_for(completed(host, access), access)]
         return CommandChannel(words, access.environment(), access.cwd)
     from fleet.transport.ssh import dial, interview, settings
 
@@ -88,10 +88,6 @@ def _relay(host: Host, access: Access) -> list[str]:
     from fleet.transport.ray_node import relay_command
 
     return relay_command(host, access)
-
-
-def _variables_there(host: Host, access: Access) -> dict[str, str]:
-    return {} if host.from_node else access.environment()
 
 
 @contextmanager

@@ -2,7 +2,9 @@
 
 import re
 import subprocess
-from collections.abc import Callable, Mapping
+import threading
+from collections.abc import Callable
+from dataclasses import replace
 from functools import lru_cache
 
 from fleet.errors import HostError
@@ -15,7 +17,7 @@ PLAIN_NAME = re.compile(r"[\w.:%@+=/][\w.:%@+=/-]*")
 SLURM_WAIT_SECONDS = 45
 # What the search for a Python needs. Left alone, srun would carry the user's whole environment to the node.
 SLURM_VARIABLES = ("HOME", "USER", "SHELL", "PATH", "LD_LIBRARY_PATH", "VIRTUAL_ENV", "CONDA_PREFIX")
-_SLURM_SHARE = re.compile(r"--(gpus|gres|jobid)|-G")
+_asking = threading.Lock()
 
 
 def plain(name: str) -> str:
@@ -36,7 +38,7 @@ def _flags(**values: str | None) -> list[str]:
     return [f"--{name}={value}" for name, value in values.items() if value]
 
 
-def _command(host: Host, _: Mapping[str, str]) -> list[str]:
+def _command(host: Host, _: Access) -> list[str]:
     values = {"host": host.address or host.name, "name": host.name, "user": host.user, "port": host.port}
 
     def filled(field: re.Match[str]) -> str:
@@ -51,33 +53,52 @@ def _command(host: Host, _: Mapping[str, str]) -> list[str]:
     return [*(re.sub(r"\{(host|name|user|port)\}", filled, word) for word in host.command), *host.options]
 
 
-def _kubectl(host: Host, _: Mapping[str, str]) -> list[str]:
+def _kubectl(host: Host, _: Access) -> list[str]:
     place = _flags(namespace=host.namespace, container=host.container)
     return ["kubectl", "exec", "--stdin", *place, *host.options, _target(host), "--"]
 
 
-def _docker(host: Host, _: Mapping[str, str]) -> list[str]:
+def _docker(host: Host, _: Access) -> list[str]:
     return ["docker", *host.options, "exec", "--interactive", *_flags(user=host.user), _target(host)]
 
 
-def _slurm(host: Host, environment: Mapping[str, str]) -> list[str]:
+def _slurm(host: Host, access: Access) -> list[str]:
     node = _target(host)
     if "/" in node:
         raise HostError("bad-address", "srun would read a name with `/` as a file.", "Give the node's name.")
-    in_job = "SLURM_JOB_ID" in environment or any(word.startswith("--jobid") for word in host.options)
-    # With no GPUs asked for, a job gets none, unless it takes the whole node.
-    whole = not in_job and not any(map(_SLURM_SHARE.match, host.options))
+    in_job = _in_slurm_job(host, access)
     return [
         *("srun", "--nodes=1", "--ntasks=1", f"--nodelist={node}", "--job-name=fleet"),
         f"--immediate={SLURM_WAIT_SECONDS}",
         f"--export={','.join(SLURM_VARIABLES)}",
-        *["--overlap"] * in_job,
-        *["--exclusive"] * whole,
+        *(["--overlap"] if in_job else [] if _has_option(host, "--gpus|--gres|-G") else ["--exclusive"]),
         *host.options,
     ]
 
 
-PRESETS: dict[str, Callable[[Host, Mapping[str, str]], list[str]]] = {
+def _has_option(host: Host, pattern: str) -> bool:
+    return any(re.match(pattern, word) for word in host.options)
+
+
+def _in_slurm_job(host: Host, access: Access) -> bool:
+    return _has_option(host, "--jobid") or (not host.from_node and "SLURM_JOB_ID" in access.environment())
+
+
+def _slurm_defaults(host: Host, access: Access) -> list[str]:
+    """The node's partitions and all its GPUs. srun tries one partition, and gives a step no GPU unasked."""
+    with _asking:
+        listing = _printed(("sinfo", "--Node", "--noheader", "--format=%N %R %G"), access)
+    rows = re.findall(rf"^{re.escape(_target(host))} (\S+) (.*)", listing, re.MULTILINE)
+    words = []
+    if rows and not _has_option(host, "--partition|-p"):
+        words.append("--partition=" + ",".join(partition for partition, _ in rows))
+    gpus = sum(map(int, re.findall(r"(?:^|,)gpu:(?:[^:,(]+:)?(\d+)", rows[0][1]))) if rows else 0
+    if gpus and not _has_option(host, "--gpus|--gres|-G"):
+        words += ["--exclusive", f"--gres=gpu:{gpus}"]
+    return words
+
+
+PRESETS: dict[str, Callable[[Host, Access], list[str]]] = {
     "local": lambda *_: [],
     "ray": lambda *_: [],
     "command": _command,
@@ -87,8 +108,16 @@ PRESETS: dict[str, Callable[[Host, Mapping[str, str]], list[str]]] = {
 }
 
 
-def command_for(host: Host, environment: Mapping[str, str]) -> list[str]:
-    return [*PRESETS[host.via](host, environment), *SHELL]
+def command_for(host: Host, access: Access) -> list[str]:
+    """Contacts nothing."""
+    return [*PRESETS[host.via](host, access), *SHELL]
+
+
+def completed(host: Host, access: Access) -> Host:
+    """With the options that only its scheduler can tell."""
+    if host.via != "slurm" or host.from_node or _in_slurm_job(host, access):
+        return host
+    return replace(host, options=(*_slurm_defaults(host, access), *host.options))
 
 
 def target(host: Host, access: Access) -> str:

@@ -12,7 +12,6 @@ import hashlib
 import json
 import os
 import shutil
-import socket
 import subprocess
 import sys
 import tempfile
@@ -28,7 +27,7 @@ import pytest
 from fleet.records import Host
 from fleet.transport.connect import Access
 from tests.rig.command import ROOT
-from tests.rig.sshd import USER, free_port, wait_until
+from tests.rig.sshd import USER, wait_until
 
 PATH = f"{os.environ['PATH']}:/usr/sbin:/sbin"
 
@@ -64,12 +63,12 @@ class Site(ExitStack):
         return Host(**{"name": "node", "python": sys.executable, **self.fields, **fields})
 
     def run(self, *words):
-        env = os.environ | self.variables | {"PATH": PATH}
+        env = os.environ | {"PATH": PATH} | self.variables
         return subprocess.run(words, env=env, capture_output=True, text=True)
 
     def daemon(self, *words):
         with (self.folder / "daemons.log").open("a") as log:
-            env = os.environ | self.variables | {"PATH": PATH}
+            env = os.environ | {"PATH": PATH} | self.variables
             process = subprocess.Popen(words, env=env, stdin=subprocess.DEVNULL, stdout=log, stderr=log)
         self.callback(_kill, process)
         return process
@@ -92,13 +91,23 @@ class Command(Site):
 
 
 class Slurm(Site):
-    programs = ("slurmctld", "slurmd", "srun", "munged")
+    """It has a network of its own with only loopback, which `srun` on the controller's PATH enters."""
+
+    programs = ("slurmctld", "slurmd", "srun", "munged", "nsenter")
     needs_root = True
     fields = {"via": "slurm", "address": "gpu-1"}  # noqa: RUF012
 
     def start(self):
         # Slurm's sockets need a short path.
         home = Path(self.enter_context(tempfile.TemporaryDirectory(prefix="slurm-")))
+        # Slurm resolves no address on a machine whose only one is 127.0.0.1.
+        network = f"ip link set lo up; ip addr add 127.0.0.2/8 dev lo; hostname localhost; : >{home}/up"
+        holder = self.daemon("unshare", "--net", "--uts", "sh", "-ec", f"{network}; exec sleep 86400")
+        wait_until((home / "up").exists)
+        for name in ("slurmctld", "slurmd", "srun", "salloc", "sinfo", "squeue", "scancel"):
+            inside = f"nsenter --target {holder.pid} --net --uts {shutil.which(name, path=PATH)}"
+            (home / name).write_text(f'#!/bin/sh\nexec {inside} "$@"\n')
+            (home / name).chmod(0o755)
         (home / "key").write_bytes(os.urandom(64))
         (home / "key").chmod(0o600)
         files = (f"--{name}-file={home}/{name}" for name in ("key", "pid", "seed", "log"))
@@ -109,10 +118,7 @@ class Slurm(Site):
         (home / "gres.conf").write_text("Name=gpu File=/dev/null\nName=gpu File=/dev/zero\n")
         (home / "slurm.conf").write_text(f"""
             ClusterName=test
-            SlurmctldHost={socket.gethostname().partition(".")[0]}(127.0.0.1)
-            CommunicationParameters=NoCtldInAddrAny,NoInAddrAny
-            SlurmctldPort={free_port()}
-            SlurmdPort={free_port()}
+            SlurmctldHost=localhost
             SlurmUser={USER}
             AuthInfo=socket={home}/munge
             StateSaveLocation={home}/state
@@ -122,6 +128,7 @@ class Slurm(Site):
             TaskProlog={prolog}
             ProctrackType=proctrack/linuxproc
             SelectType=select/cons_tres
+            SelectTypeParameters=CR_CPU
             SchedulerParameters=sched_interval=1,sched_min_interval=0
             SlurmdParameters=config_overrides
             MailProg=/bin/true
@@ -129,13 +136,16 @@ class Slurm(Site):
             ReturnToService=2
             GresTypes=gpu
             NodeName=gpu-1 NodeHostname=localhost NodeAddr=127.0.0.1 CPUs=16 Gres=gpu:2
-            PartitionName=main Nodes=ALL Default=YES
+            PartitionName=cpu Default=YES
+            PartitionName=gpu Nodes=gpu-1
         """)
-        self.variables = {"SLURM_CONF": str(home / "slurm.conf")}
+        self.variables = {"SLURM_CONF": str(home / "slurm.conf"), "PATH": f"{home}:{PATH}"}
         wait_until((home / "munge").exists)
         self.daemon("slurmctld", "-D")
-        self._node = self.daemon("slurmd", "-D", "-N", "gpu-1")
-        wait_until(lambda: self.run("sinfo", "--noheader", "--format=%t").stdout.strip() == "idle")
+        self.daemon("slurmd", "-D", "-N", "gpu-1")
+        wait_until(
+            lambda: self.run("sinfo", "--Node", "--noheader", "--format=%t").stdout.strip() == "idle", 20
+        )
         self.callback(lambda: (self.run("scancel", "--me"), wait_until(lambda: not self.jobs())))
 
     def jobs(self):

@@ -61,6 +61,11 @@ class Link:
     def settimeout(self, _seconds: float) -> None:
         """paramiko would poll ten times a second. Closing wakes its reader instead."""
 
+    @property
+    def _closed(self) -> bool:
+        """paramiko looks for this, as on a socket, when the interpreter exits."""
+        return self.closed
+
     def drained(self) -> None:
         self.unread = 0
         self._room.set()

@@ -63,11 +63,6 @@ class Settings:
     def hops(self) -> list["Settings"]:
         return [*(self.jump.hops() if self.jump else []), self]
 
-    hostname = property(lambda self: self.get("hostname"))
-    port = property(lambda self: int(self.get("port")))
-    user = property(lambda self: self.get("user"))
-    proxy_command = property(lambda self: self.get("proxycommand") or None)
-
     def whereabouts(self) -> Iterator[str]:
         """Where the route really leads, hop by hop."""
         for hop in self.hops():

@@ -1,1 +1,0 @@
-from fleet.transport.access import Access as Access
