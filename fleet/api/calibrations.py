@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from fleet.dies import calibrating
-from fleet.dies.calibrations import known_calibrations  # noqa: F401
 from fleet.errors import InputError
 from fleet.locations import DEFAULT_DATASET
 from fleet.store.dataset import Dataset

@@ -53,7 +53,3 @@ def export_dies(file: str | Path, names: Names = (), *, dataset: str | Path = DE
     chosen = named(enrolled, names) if names else [die for die in enrolled if die.watch or not die.retired_at]
     write_enrolments(Path(file), [to_row(die, template) for die in chosen for template in die.templates])
     return [die.label for die in chosen]
-
-
-def stored_dies(store: Dataset) -> list:
-    return []

@@ -24,7 +24,12 @@ if TYPE_CHECKING:
 Runs = str | Sequence[str] | None
 TUNED, PUBLISHED, BOTH = "tuned", "published", "both"
 UNWRITABLE = ("dataset-unwritable", "disk-full")
-_NEEDED_NEXT = ("fleet.store.selection", "fleet.dies.checking", "fleet.reports.verdicts", "fleet.reports.terminal")
+_NEEDED_NEXT = (
+    "fleet.store.selection",
+    "fleet.dies.checking",
+    "fleet.reports.verdicts",
+    "fleet.reports.terminal",
+)
 
 
 class Reach(TypedDict, total=False):

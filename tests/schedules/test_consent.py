@@ -2,11 +2,11 @@ import json
 from contextlib import ExitStack
 
 import pytest
-from fleet.schedules.orders import planned
 
 import fleet as library
 from fleet.records import RebootStep
 from fleet.schedules.consent import within_consent
+from fleet.schedules.orders import planned
 from fleet.store.dataset import Dataset
 from tests.rig.cluster import Cluster
 from tests.rig.command import fleet, fleet_json
