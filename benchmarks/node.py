@@ -21,8 +21,18 @@ ROOT = Path(__file__).parent.parent
 BARE_CONTEXT = """
 import ctypes, os
 cuda = ctypes.CDLL("libcuda.so.1")
+os.environ["CUDA_DEVICE_MAX_CONNECTIONS"] = "1"
 assert not cuda.cuInit(0) and not cuda.cuDevicePrimaryCtxRetain(ctypes.byref(ctypes.c_void_p()), 0)
 os._exit(0)
+"""
+# One fingerprint of the published protocol, without the controller's work of planning and storing it.
+PUBLISHED = """
+from fleet.records import Host, ProbeStep
+from fleet.transport import bundle, local, messages, session
+probe = bundle.builtin_probes()["active"]
+request = messages.Request(ProbeStep(probe, 1, probe.options | {"protocol": "published"}))
+*_, last = session.Session(local.LocalChannel(), Host("here", via="local")).run(request)
+assert isinstance(last, messages.Result), last
 """
 
 
@@ -56,9 +66,10 @@ def main() -> None:
         report("a bare CUDA context", 3, ROOT, home, "-c", BARE_CONTEXT)
     if options.released:
         with tempfile.TemporaryDirectory() as home:
-            published = ("-m", "fleet", "run", "active", "--replicates", 1, "--option", "protocol=published")
-            report("0.1, first published fingerprint", 1, options.released, home, *published)
-            report("0.1, later published fingerprint", 2, options.released, home, *published)
+            report("0.1, first published fingerprint", 1, options.released, home, "-c", PUBLISHED)
+            report("0.1, later published fingerprint", 2, options.released, home, "-c", PUBLISHED)
+            report("0.1, later enroll", 1, options.released, home, "-m", "fleet", "enroll")
+            report("0.1, later verify", 3, options.released, home, "-m", "fleet", "verify")
 
 
 if __name__ == "__main__":
