@@ -5,7 +5,8 @@ from __future__ import annotations
 import time
 from typing import Any
 
-from .. import cuda, main
+from .. import cuda, main, survey
+from ..failure import Failure
 from ..limits import require
 
 TABLE = "turns"
@@ -22,6 +23,8 @@ OPTIONS = {
 # The kernel's `Log`, in 32-bit words.
 _LAUNCHES, _BLOCKS, _COUNT, _HEADER = 2, 3, 4, 6
 _MOST_SPANS = 32768
+# Long enough before a round opens that no other name of the card is on it yet.
+_LAST_LOOK_SECONDS = 1.0
 
 
 def await_start(request: dict) -> dict:
@@ -33,6 +36,11 @@ def await_start(request: dict) -> dict:
     # The monotonic clock is the same in the child process.
     behind = main.controller_time() - time.monotonic()
     opens = request["dispatched_at"] + options["lead_seconds"] - behind
+    if not request["allow_busy"] and time.monotonic() < opens - _LAST_LOOK_SECONDS:
+        _sleep_until(opens - _LAST_LOOK_SECONDS)
+        if survey.is_busy(request["gpu"]["uuid"]):
+            hint = "Try again when it is idle, or pass --allow-busy."
+            raise Failure("gpu-busy", "Other work began on the GPU while it waited for its round.", hint)
     _sleep_until(opens)
     return {**options, "starts": opens + options["set_up_seconds"], "behind_controller": behind}
 

@@ -1,6 +1,7 @@
 """What one round shows of each of its pairs."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from datetime import datetime
 
 from fleet.dies.proofs import decoding
@@ -37,7 +38,11 @@ def read_round(
     for pair in played.pairs:
         recordings = {gpu: each for gpu in pair if isinstance(each := parts[gpu], Recording)}
         absent = [each for gpu in pair if isinstance(each := parts[gpu], Finding)]
-        yield pair, absent[0] if absent else judge(recordings, played.patterns)
+        if absent:
+            yield pair, absent[0]
+        else:
+            wait = max(each.not_before for each in recordings.values()) - since.timestamp()
+            yield pair, replace(judge(recordings, played.patterns), wait_seconds=wait)
 
 
 def judge(pair: dict[Gpu, Recording], patterns: dict[Gpu, str]) -> Finding:

@@ -14,6 +14,7 @@ FEWEST_SLOTS = 192
 SLOT_SECONDS = 0.02
 # Time for every host to be reached and to find its GPU idle. It grows with the round.
 LEAD_SECONDS, LEAD_SECONDS_A_HOST = 2.0, 0.04
+MOST_LEAD_SECONDS = 180
 # Time for a GPU to be opened, once nobody is still looking whether it is idle.
 SET_UP_SECONDS = 1.0
 GRACE_SECONDS = 30
@@ -47,8 +48,13 @@ class Round:
         return Plan(Job(PROBE, (step,)), tuple(hosts[name] for name in parts))
 
 
-def next_round(pairs: Sequence[Pair], setbacks: int, sent: Counter[Gpu], chance: random.Random) -> Round:
-    """As many of the pairs as one round holds. Each setback that they have had doubles its times."""
+def next_round(
+    pairs: Sequence[Pair], setbacks: int, wait_seconds: float, sent: Counter[Gpu], chance: random.Random
+) -> Round:
+    """As many of the pairs as one round holds.
+
+    Each setback that they have had doubles its times, and it waits as long as their slowest host last took.
+    """
     hosts: set[str] = set()
     taken = []
     for pair in pairs:
@@ -59,11 +65,12 @@ def next_round(pairs: Sequence[Pair], setbacks: int, sent: Counter[Gpu], chance:
     stretch = 2**setbacks
     # Results queue up at the controller, and a window must be long beside that delay.
     slots = (FEWEST_SLOTS + len(hosts) // 2) * stretch
+    lead = (LEAD_SECONDS + LEAD_SECONDS_A_HOST * len(hosts)) * stretch
     return Round(
         taken,
         {gpu: f"{chance.getrandbits(slots):0{slots}b}" for gpu in _senders(taken, sent)},
         slots,
-        (LEAD_SECONDS + LEAD_SECONDS_A_HOST * len(hosts)) * stretch,
+        min(max(lead, wait_seconds), MOST_LEAD_SECONDS),
         SET_UP_SECONDS * stretch,
     )
 

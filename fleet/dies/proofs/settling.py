@@ -28,10 +28,12 @@ class _Case:
     settlement: Settlement
     rounds: int = 0
     setbacks: int = 0
+    wait_seconds: float = 0
     is_open: bool = True
 
     def enter(self, finding: Finding, run_id: str) -> None:
         self.rounds += 1
+        self.wait_seconds = finding.wait_seconds
         self.setbacks += finding.kind == "setback"
         self.settlement = replace(self.settlement, reason=finding.reason, run_id=run_id)
         if finding.kind in ("duplicate", "distinct"):
@@ -82,7 +84,8 @@ def settle(
         for case in waiting:
             players[dies.behind(case)].append(case)
         setbacks = max(case.setbacks for case in waiting)
-        played = next_round(list(players), setbacks, sent, chance or random.SystemRandom())
+        wait = max((case.wait_seconds for case in waiting if case.setbacks), default=0)
+        played = next_round(list(players), setbacks, wait, sent, chance or random.SystemRandom())
         sent.update(played.patterns.keys())
         since = datetime.now(UTC)
         run_id = run(played.plan(live)).run_id

@@ -26,3 +26,5 @@ class Finding:
 
     kind: Literal["duplicate", "distinct", "setback", "untried", "hopeless"]
     reason: str
+    # How long after the round's start the slower of the two began.
+    wait_seconds: float = 0
