@@ -1,7 +1,7 @@
 """A dataset's account of dies: judges its runs, and keeps the judgements."""
 
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from datetime import datetime
 from functools import cached_property
 
@@ -12,10 +12,11 @@ from fleet.analysis.verdicts.census import Proofs
 from fleet.analysis.verdicts.columns import listed
 from fleet.dies.calibrations import known_calibrations
 from fleet.dies.die import Die
-from fleet.dies.incidents import Incident, digest
+from fleet.dies.incidents import Incident
 from fleet.dies.judgement import REPORT, Judgement, Question, judge
 from fleet.dies.measuring import UNWRITABLE
 from fleet.dies.memory import COLUMNS, Memory
+from fleet.dies.raising import subject
 from fleet.dies.register import Register
 from fleet.dies.rows import TABLES, Record, as_record, incidents_of, judged_at, read_record, says_the_same
 from fleet.dies.sightings import FINGERPRINTING, Sighting, read_sighting
@@ -109,22 +110,6 @@ class Account:
             for table, rows in stored.items()
         }
 
-    def look_afresh(self, run_id: str, incidents: Sequence[Incident]) -> None:
-        """Judge a run again with today's watch list, keeping the question that it was asked."""
-        sighting = read_sighting(self.history, run_id)
-        today = {die.die_id: die for die in self.register.dies}
-        dies = [replace(die, watch=today[die.die_id].watch) for die in self.register.at(sighting.measured_at)]
-        strict = any(each.kind == "unknown" for each in incidents)
-        judgement = self.judge(sighting, replace(REPORT, strangers="everywhere") if strict else REPORT, dies)
-        raised = {each.subject for each in incidents if each.raised}
-        fresh = [replace(each, raised=each.subject in raised) for each in judgement.incidents]
-        subjects = {each.subject for each in fresh}
-        # What a schedule expected of hosts with no enrolment still stands.
-        kept = [
-            each for each in incidents if each.kind in ("swapped", "missing") and each.subject not in subjects
-        ]
-        self.keep(replace(judgement, incidents=[*kept, *fresh]))
-
     def _judge_as_it_stood(self, run_id: str) -> None:
         """A card that was replaced later, and accepted, is no swap in the runs before."""
         sighting = read_sighting(self.history, run_id)
@@ -179,7 +164,7 @@ class _Past:
                 message=f"{gpu.uuid} was not compared with {lost[gpu.uuid].run_id}, which cannot be read.",
                 machine=gpu.place.machine,
                 cause="damaged-file",
-                subject=digest("unchecked", gpu.place, gpu.uuid),
+                subject=subject("unchecked", gpu.place, gpu.uuid),
             )
             for gpu in sighting.gpus
             if gpu.uuid in lost

@@ -12,7 +12,7 @@ from fleet.analysis.verdicts.columns import listed
 from fleet.dies.account import Account
 from fleet.dies.die import Die, Place
 from fleet.dies.incidents import KINDS, Incident
-from fleet.dies.rows import Record, incidents_of, judged_at
+from fleet.dies.rows import Record, judged_at
 from fleet.dies.standing import COLUMNS, Matter, Standing, last_checked
 from fleet.store.arrays import array
 from fleet.store.dataset import Dataset
@@ -63,10 +63,7 @@ def audit(store: Dataset, filters: Mapping[str, Any]) -> Audit:
     """`filters` may give `run_id`, `host`, `group`, `model`, `since` and `until`, as in `Dataset.read`."""
     account = Account(store, store)
     run_ids = chosen_runs(account, filters)
-    record = account.record(run_ids, COLUMNS)
-    if _look_afresh(account, record):
-        record = account.record(run_ids, COLUMNS)
-    record = _selected(record, filters)
+    record = _selected(account.record(run_ids, COLUMNS), filters)
     standing = Standing(account, record)
     groups = {
         host: tuple(names or ())
@@ -97,25 +94,6 @@ def chosen_runs(account: Account, filters: Mapping[str, Any]) -> list[str]:
     tables = ("fingerprints", "scopes")
     possible = {each["run_id"] for table in tables for each in account.history.partitions(table, **wanted)}
     return [run for run in account.checked_runs() if run in possible]
-
-
-def _look_afresh(account: Account, record: Record) -> bool:
-    """Looks, in each host's latest run, for the dies that were put on the watch list after it was judged."""
-    watched = max(
-        (die.watched_at for die in account.register.dies if die.watch and die.watched_at), default=None
-    )
-    if not watched or not record["verdicts"]:
-        return False
-    times, verdicts = judged_at(record), record["verdicts"]
-    latest = dict(
-        sorted(set(zip(map(str, listed(verdicts["host"])), listed(verdicts["run_id"]), strict=True)))
-    )
-    measured = dict(zip(listed(verdicts["run_id"]), listed(verdicts["measured_at"]), strict=True))
-    stale = {run for run in latest.values() if min(times[run], measured[run] or times[run]) < watched}
-    incidents = incidents_of(record["incidents"])
-    for run_id in sorted(stale):
-        account.look_afresh(run_id, [each for each in incidents if each.run_id == run_id])
-    return bool(stale)
 
 
 def _is_replayed(record: Record) -> bool:

@@ -14,9 +14,10 @@ from fleet.campaign.progress.summary import RunSummary
 from fleet.errors import InputError, StoreError
 from fleet.planning.hosts import select_hosts
 from fleet.planning.jobs import load_job
+from fleet.planning.probe_files import read_probe
 from fleet.records import Host, Job, Plan, ProbeStep
 from fleet.store.addresses import local_folder
-from fleet.transport.bundle import builtin_probes, read_probe
+from fleet.transport.bundle import builtin_probes
 
 if TYPE_CHECKING:
     from fleet.transport.connect import ConfirmKeys

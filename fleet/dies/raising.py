@@ -68,6 +68,10 @@ def among_gpus(census: Census, matches: Sequence[Match], counts: bool) -> Iterat
             yield about("doubtful", gpu, None, wording.unjudged(gpu, left_out.reason))
 
 
+def subject(kind: str, place: Place, uuid: str | None, die_id: str | None = None) -> str:
+    return digest(kind, place, uuid, die_id)
+
+
 def pair_subject(one: Name, other: Name) -> str:
     return digest("suspect", *sorted([one, other], key=str))
 
@@ -75,7 +79,12 @@ def pair_subject(one: Name, other: Name) -> str:
 def of_watched(sighted: Sighted) -> Incident:
     gpu, compared = sighted.match.gpu, sighted.comparison
     if compared.answer == "same":
-        return about("watched", gpu, compared.die, wording.watched(gpu, compared.die, compared.verdict.notes))
+        return about(
+            "watched",
+            gpu,
+            compared.die,
+            wording.watched(wording.named(gpu), gpu.uuid, compared.die, compared.verdict.notes),
+        )
     if sighted.by_score:
         return _suspect(gpu, compared)
     reason = "It ran at another clock than a watched die was enrolled at, so that die cannot be ruled out."
@@ -103,7 +112,7 @@ def about(kind: str, gpu: Gpu, die: Die | None, message: str) -> Incident:
         pci_id=seen.pci_id,
         machine=gpu.place.machine,
         cause=BUSY if kind == "doubtful" and "busy" in (seen.impairment or "") else None,
-        subject=digest(kind, gpu.place, seen.gpu_uuid, _naming(die).get("die_id")),
+        subject=subject(kind, gpu.place, seen.gpu_uuid, _naming(die).get("die_id")),
     )
 
 
@@ -121,7 +130,7 @@ def absence(
         serial=die.serial if die else None,
         pci_id=die.pci_id if die else None,
         machine=place.machine,
-        subject=digest(kind, place, uuid),
+        subject=subject(kind, place, uuid),
     )
 
 

@@ -9,10 +9,11 @@ from typing import NamedTuple
 import pyarrow as pa
 
 from fleet.analysis.verdicts.columns import listed
+from fleet.dies import wording
 from fleet.dies.account import Account, stored_proofs
 from fleet.dies.die import Die, Place
 from fleet.dies.incidents import Incident
-from fleet.dies.raising import pair_subject
+from fleet.dies.raising import pair_subject, subject
 from fleet.dies.rows import Record, incidents_of
 from fleet.records import Row
 from fleet.store.arrays import array, to_rows
@@ -22,6 +23,9 @@ COLUMNS = [
     *("host", "machine", "groups", "partial", "source", "measured_at"),
     *("gpu_uuid", "serial", "pci_id", "model", "verdict", "found_id"),
 ]
+
+
+_OF_INCIDENT = ("run_id", "host", "machine", "gpu_uuid", "serial", "pci_id", "measured_at")
 
 
 class _Sitting(NamedTuple):
@@ -82,6 +86,7 @@ class Standing:
         self._settled = (
             {pair_subject(*pair) for pair in stored_proofs(account.history)} if suspects else set()
         )
+        self.incidents += self._watched_since()
         self.matters = self._matters()
 
     def present(self) -> list[Row]:
@@ -93,6 +98,30 @@ class Standing:
                 Place(row["host"], row["machine"]), row["gpu_uuid"], self._rank[row["run_id"]]
             )
         ]
+
+    def _watched_since(self) -> list[Incident]:
+        """The dies that are still in place, and were put on the watch list after their last check."""
+        told = {(each.run_id, each.die_id) for each in self.incidents if each.kind == "watched"}
+        found = []
+        for row in self.present():
+            die, when = self._dies.get(row["found_id"]), row["measured_at"]
+            if not (die and die.watch) or (row["run_id"], die.die_id) in told:
+                continue
+            if not (die.retired_at and when and die.retired_at > when):
+                card = wording.card(*(row[name] for name in ("host", "pci_id", "serial", "gpu_uuid")))
+                found.append(
+                    Incident(
+                        **{name: row[name] for name in _OF_INCIDENT},
+                        kind="watched",
+                        die_id=die.die_id,
+                        label=die.label,
+                        message=wording.watched(card, row["gpu_uuid"], die, ()),
+                        subject=subject(
+                            "watched", Place(row["host"], row["machine"]), row["gpu_uuid"], die.die_id
+                        ),
+                    )
+                )
+        return found
 
     def _matters(self) -> list[Matter]:
         subjects: dict[tuple, list[Incident]] = defaultdict(list)

@@ -80,10 +80,10 @@ def duplicate(gpus: Sequence[Gpu], die: Die | None, proved: bool) -> str:
     )
 
 
-def watched(gpu: Gpu, die: Die, notes: Sequence[str]) -> str:
-    was = f", enrolled as {die.gpu_uuid}" if die.gpu_uuid != gpu.uuid else ""
+def watched(gpu: str, uuid: str, die: Die, notes: Sequence[str]) -> str:
+    was = f", enrolled as {die.gpu_uuid}" if die.gpu_uuid != uuid else ""
     return _sentences(
-        f"{named(gpu)} is the watched die {die.label}{was}.",
+        f"{gpu} is the watched die {die.label}{was}.",
         die.watch_reason and f"Reason: {die.watch_reason.rstrip('.')}.",
         *notes,
         f"To allow it, run `fleet dies watch --off {die.die_id}`.",

@@ -14,6 +14,8 @@ if TYPE_CHECKING:
     from fleet.dies.answers import Check, Checks, Enrolments
     from fleet.dies.calibrating import Calibrated
 
+# Among more GPUs, those that are right are only counted.
+MOST_SAME = 8
 _WORDING = {"different": "is not", "inconclusive": "may or may not be", "same": "is"}
 
 
@@ -42,9 +44,10 @@ def checks_report(answer: "Checks") -> Report:
     title = "Not everything was checked" if answer.exit_status == 3 else f"Verdict: {answer.verdict}"
     if len(checks) > 1 or (checks and checks[0].verdict != answer.verdict):
         title += f" ({', '.join(f'{count:,} {verdict}' for verdict, count in counts.items())})"
+    shown = [each for each in checks if each.verdict != "same" or len(checks) <= MOST_SAME]
     findings = [
         *answer_findings(answer),
-        *(Finding("info", each.verdict, _sentence(each)) for each in checks),
+        *(Finding("info", each.verdict, _sentence(each)) for each in shown),
     ]
     if answer.unseen:
         labels = listed([die.label for die in answer.unseen], most=20)

@@ -9,9 +9,10 @@ from fleet.campaign.restart.consent import to_be_restarted
 from fleet.errors import InputError
 from fleet.planning.hosts import select_hosts
 from fleet.planning.jobs import load_job
+from fleet.planning.probe_files import read_probe
 from fleet.records import Plan
 from fleet.schedules.registry import Order
-from fleet.transport.bundle import builtin_probes, read_probe
+from fleet.transport.bundle import builtin_probes
 
 
 def options_of(order: Order) -> Options:
