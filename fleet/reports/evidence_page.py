@@ -28,6 +28,7 @@ if TYPE_CHECKING:
     from fleet.dies.answers import Checks
 
 MOST_IN_DETAIL = 8
+_OWN_VERDICT = ("swapped", "doubtful")
 _ORDER = ("different", "inconclusive", "same")
 _ANSWERS = {"same": "the same chip", "different": "a different chip", "inconclusive": "cannot be told"}
 _PROFILES = {
@@ -65,17 +66,18 @@ def evidence_report(answer: "Checks") -> Report:
         Section("What was measured", [Note(_METHOD)]),
         Section("Check it again", list(_again(answer, pairs))),
     ]
+    # What to type next is advice for the terminal, not for this page's reader.
+    told = _OWN_VERDICT if len(pairs) == 1 else ()
+    findings = [each for each in answer_findings(answer) if each.topic not in told]
     headline = Finding(LEVELS[answer.exit_status], answer.verdict, _headline(answer, pairs))
-    return Report(
-        "GPU identity check", answer.to_dict(), answer_findings(answer), sections, headline=headline
-    )
+    return Report("GPU identity check", answer.to_dict(), findings, sections, headline=headline)
 
 
 def _headline(answer: "Checks", pairs: list[tuple[Gpu, Comparison]]) -> str:
     kinds = [each.kind for each in answer.incidents if each.status]
     if not pairs:
         return "Not checked: no GPU could be measured."
-    if len(pairs) == 1 and set(kinds) <= {"swapped", "doubtful"}:
+    if len(pairs) == 1 and set(kinds) <= set(_OWN_VERDICT):
         gpu, compared = pairs[0]
         here = f"the GPU on {gpu.place.host}" if gpu.place.host else "this GPU"
         when = f" on {moment(compared.die.measured_at)}" if compared.die.measured_at else ""
@@ -142,7 +144,7 @@ def _certainty(verdict: Verdict) -> Iterator[Note]:
     )
     conclusion = {
         "same": "So this is the same chip.",
-        "different": f"That is {verdict.score / verdict.threshold:.1f} times the limit for one chip.",
+        "different": "So this is another chip.",
         "inconclusive": "That does not settle it either way.",
     }
     yield Note(" ".join(["How sure is this?", scale, conclusion[verdict.verdict], *verdict.notes]))
