@@ -134,9 +134,9 @@ def routes(options: argparse.Namespace) -> None:
             "paramiko": by(),
             "paramiko, --ray": by("--ray"),
             "ssh": by("--ssh-config", str(not_plain)),
-            "command": by(via="command", command=["env"]),
+            "command": by(via="command", command=["env"], python=sys.executable),
             "local": by(via="local"),
-            "ray": by(*joining, via="ray", address="site"),
+            "ray": by(*joining, via="ray", address="site", python=sys.executable),
             "from": by(*joining, **{"from": "site", "options": ["-F", config]}),
         }
         race(options, contenders, fresh)
