@@ -4,7 +4,7 @@ import os.path
 import re
 import unicodedata
 from collections.abc import Callable, Iterable
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, get_args, get_type_hints
 
 from fleet.errors import InputError
 from fleet.planning.endpoints import Settings, read_address, read_jump, read_port, read_user
@@ -12,6 +12,8 @@ from fleet.planning.ranges import check_count
 from fleet.planning.ssh_command import split_words
 from fleet.planning.values import Value, quoted
 from fleet.records import Host, Restart
+
+_ROUTES = get_args(get_type_hints(Host)["via"])
 
 
 class Listed(NamedTuple):
@@ -80,7 +82,7 @@ def _read_label(value: Value) -> str:
 
 
 READERS: dict[str, Callable[[Value], Any]] = {
-    "via": lambda value: value.choice(("ssh", "local", "ray", "command", "kubectl", "docker", "slurm")),
+    "via": lambda value: value.choice(_ROUTES),
     "address": read_address,
     "port": read_port,
     "user": read_user,

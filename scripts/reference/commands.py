@@ -22,17 +22,27 @@ def page() -> Iterator[str]:
     yield from (f"- `{flag}`: {meaning}" for flag, meaning in sorted(shared.items()))
     flags = [{_described(each) for each in _parameters(command)} for command in commands.values()]
     with_hosts = set.intersection(*(each for each in flags if any("--inventory" in flag for flag, _ in each)))
-    yield f"\nThe **host options** are {', '.join(sorted(_short(flag) for flag, _ in with_hosts))}."
+    yield f"\nThe **host options** are {', '.join(sorted(_short(flag) for flag, _ in with_hosts if flag[0] == '-'))}."
     for name, command in commands.items():
         described = [_described(each) for each in _parameters(command)]
+        arguments = [flag for flag, _ in described if not flag.startswith("-")]
         borrowed = ["the host options"] if with_hosts <= {*described} else []
         described = [each for each in described if not borrowed or each not in with_hosts]
-        borrowed += [_short(flag) for flag, meaning in described if shared.get(flag) == meaning]
+        borrowed += [
+            _short(flag)
+            for flag, meaning in described
+            if shared.get(flag) == meaning and flag not in arguments
+        ]
         summary = " ".join((command.help or "").split("\n\n")[0].split())
-        yield f"\n## {name}\n\n{summary}" + (f" Takes {', '.join(borrowed)}." if borrowed else "")
-        own = [(flag, meaning) for flag, meaning in described if shared.get(flag) != meaning]
+        yield f"\n## {' '.join([name, *arguments])}\n"
+        yield summary + (f" Takes {', '.join(borrowed)}." if borrowed else "")
+        own = [
+            (flag, meaning)
+            for flag, meaning in described
+            if (meaning or flag not in arguments) and shared.get(flag) != meaning
+        ]
         yield from [""] * bool(own)
-        yield from (f"- `{flag}`: {meaning}" if meaning else f"- `{flag}`" for flag, meaning in own)
+        yield from (f"- `{flag}`: {meaning}" for flag, meaning in own)
 
 
 def _short(flag: str) -> str:
@@ -59,5 +69,6 @@ def _described(parameter: Any) -> tuple[str, str]:
     if parameter.param_type_name == "argument":
         return parameter.metavar or parameter.name.upper(), meaning.strip()
     flags = "/".join([*parameter.opts, *parameter.secondary_opts])
-    value = "" if parameter.is_flag else f" {parameter.metavar or parameter.name.upper()}"
+    choices = "|".join(map(str, getattr(parameter.type, "choices", ())))
+    value = "" if parameter.is_flag else f" {parameter.metavar or choices or parameter.name.upper()}"
     return flags + value, meaning.strip()
