@@ -72,7 +72,7 @@ def rounds(options: argparse.Namespace, with_gpus: bool = False) -> Iterator[Rou
         sshd = Sshd(root, config=QUICK_ALGORITHMS)
         port, steps = sshd.port, ["config"]
         if with_gpus:
-            steps.append({"probe": "active", "replicates": REPLICATES})  # type: ignore[arg-type]
+            steps.append({"probe": "active", "replicates": REPLICATES, "options": {"channels": "verdict"}})  # type: ignore[arg-type]
             for host in range(max(options.hosts)):
                 dies = [{"die": 1 + host * GPUS + number} for number in range(GPUS)]
                 sshd.env = fake_gpus(root / address(host), dies)
