@@ -14,10 +14,7 @@ from fleet.errors import FleetError
 
 def main() -> NoReturn:
     _fix_exit_status(Exit.CRASHED)
-    # Most of a short command is imports, which make many objects and no garbage.
-    gc.set_threshold(100_000)
-    # Once NumPy is loaded, its idle threads would spin on every core for 2**26 cycles.
-    os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "12")
+    _hasten_imports()
     status: int = Exit.CRASHED
     try:
         status = _run()
@@ -29,6 +26,16 @@ def main() -> NoReturn:
     _fix_exit_status(status)
     gc.freeze()  # Or shutting down would look through every object once more.
     sys.exit(status)
+
+
+def _hasten_imports() -> None:
+    """Most of a short command is imports. A library call leaves its caller's process alone."""
+    # They make many objects, and no garbage.
+    gc.set_threshold(100_000)
+    # Once NumPy is loaded, its idle threads would spin on every core for 2**26 cycles.
+    os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "12")
+    # paramiko does without it, but for `Match exec`, which fleet leaves to ssh.
+    sys.modules.setdefault("invoke", None)  # type: ignore[arg-type]
 
 
 def _fix_exit_status(status: int) -> None:

@@ -22,7 +22,8 @@ def page() -> Iterator[str]:
     yield from (f"- `{flag}`: {meaning}" for flag, meaning in sorted(shared.items()))
     flags = [{_described(each) for each in _parameters(command)} for command in commands.values()]
     with_hosts = set.intersection(*(each for each in flags if any("--inventory" in flag for flag, _ in each)))
-    yield f"\nThe **host options** are {', '.join(sorted(_short(flag) for flag, _ in with_hosts if flag[0] == '-'))}."
+    host_options = sorted(_short(flag) for flag, _ in with_hosts if flag.startswith("-"))
+    yield f"\nThe **host options** are {', '.join(host_options)}."
     for name, command in commands.items():
         described = [_described(each) for each in _parameters(command)]
         arguments = [flag for flag, _ in described if not flag.startswith("-")]
