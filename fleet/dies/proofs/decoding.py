@@ -46,6 +46,10 @@ class Recording:
         spans = np.minimum(times, slots * SLOT_SECONDS).reshape(-1, 2)
         return cls(spans, slots, began, arrived, _room(row))
 
+    @property
+    def window_seconds(self) -> float:
+        return self.slots * SLOT_SECONDS
+
     @cached_property
     def ran_seconds(self) -> float:
         return float(np.diff(self.spans).sum())
@@ -102,9 +106,17 @@ def chance_of_echo(pattern: str, listener: Recording) -> float:
 
 def seconds_at_once(first: Recording, second: Recording) -> float:
     """How long both surely ran: what their running times add up to, beyond the time that there was."""
-    there_was = max(first.not_after, second.not_after) - min(first.not_before, second.not_before)
-    return first.ran_seconds + second.ran_seconds - there_was
+    return first.ran_seconds + second.ran_seconds - _time_there_was(first, second)
 
 
 def ran_at_once(first: Recording, second: Recording) -> bool:
-    return seconds_at_once(first, second) >= AT_ONCE_SHARE * first.slots * SLOT_SECONDS
+    return seconds_at_once(first, second) >= AT_ONCE_SHARE * first.window_seconds
+
+
+def windows_met(first: Recording, second: Recording) -> bool:
+    """Whether they surely had half of their windows in common, whatever ran in them."""
+    return _time_there_was(first, second) <= 1.5 * first.window_seconds
+
+
+def _time_there_was(first: Recording, second: Recording) -> float:
+    return max(first.not_after, second.not_after) - min(first.not_before, second.not_before)

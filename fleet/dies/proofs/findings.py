@@ -6,7 +6,7 @@ from datetime import datetime
 
 from fleet.dies.proofs import decoding
 from fleet.dies.proofs.decoding import Recording
-from fleet.dies.proofs.rounds import PROBE, SLOT_SECONDS, Round
+from fleet.dies.proofs.rounds import PROBE, Round
 from fleet.dies.proofs.terms import Finding, Gpu, Pair
 from fleet.records import Row
 from fleet.store.dataset import Dataset
@@ -55,14 +55,15 @@ def judge(pair: dict[Gpu, Recording], patterns: dict[Gpu, str]) -> Finding:
             f"The chance of that on two dies is below {max(chance, 1e-99) * 2:.0e}.",
         )
     at_once = decoding.ran_at_once(first, second)
+    listeners = [part for gpu, part in pair.items() if gpu not in patterns]
+    silent = any(part.ran_seconds >= (1 - QUIET_LOSS) * part.window_seconds for part in listeners)
     rooms = [f"{_name(gpu)} {part.room}" for gpu, part in pair.items() if part.room]
-    if at_once and rooms:
-        return Finding("hopeless", f"They ran at once, but {rooms[0]}, so one die could have run both.")
+    if rooms and (at_once or (silent and decoding.windows_met(first, second))):
+        return Finding("hopeless", f"Nothing was heard, but {rooms[0]}, so that clears nothing.")
     if at_once:
         seconds = decoding.seconds_at_once(first, second)
         return Finding("distinct", f"Both ran under full load at once, for at least {seconds:.1f} s.")
-    listeners = [part for gpu, part in pair.items() if gpu not in patterns]
-    if any(part.ran_seconds >= (1 - QUIET_LOSS) * part.slots * SLOT_SECONDS for part in listeners):
+    if silent:
         return Finding("setback", "Nothing was heard, but the two may not have run at the same time.")
     return Finding(
         "setback" if one in patterns else "untried",
