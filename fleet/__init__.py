@@ -13,7 +13,7 @@ _EXPORTS = {
     "campaigns": ["list_runs", "plan", "resume", "run", "status"],
     "configuration": ["compare", "config_hash"],
     "datasets": ["compact", "export", "import_published", "open_dataset", "query"],
-    "dies": ["dies", "export_dies", "rename_die", "retire", "show_die", "watch"],
+    "dies": ["dies", "distinct", "export_dies", "rename_die", "retire", "show_die", "watch"],
     "hosts": ["doctor", "setup"],
     "replay": ["demo"],
     "reporting": ["report"],
@@ -27,7 +27,7 @@ if TYPE_CHECKING:
     from fleet.api.campaigns import list_runs, plan, resume, run, status
     from fleet.api.configuration import compare, config_hash
     from fleet.api.datasets import compact, export, import_published, open_dataset, query
-    from fleet.api.dies import dies, export_dies, rename_die, retire, show_die, watch
+    from fleet.api.dies import dies, distinct, export_dies, rename_die, retire, show_die, watch
     from fleet.api.hosts import doctor, setup
     from fleet.api.replay import demo
     from fleet.api.reporting import report
@@ -57,6 +57,7 @@ __all__ = [
     "config_hash",
     "demo",
     "dies",
+    "distinct",
     "doctor",
     "enroll",
     "export",

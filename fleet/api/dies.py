@@ -45,6 +45,11 @@ def rename_die(name: str, label: str, *, dataset: str | Path = DEFAULT_DATASET) 
     return changes.rename(Dataset(dataset), name, label)
 
 
+def distinct(one: str, other: str, *, dataset: str | Path = DEFAULT_DATASET) -> list[str]:
+    """Declare that two enrolled dies are two cards, however alike they measure. Returns their labels."""
+    return changes.declare_distinct(Dataset(dataset), one, other)
+
+
 def export_dies(file: str | Path, names: Names = (), *, dataset: str | Path = DEFAULT_DATASET) -> list[str]:
     """Write these dies, or all in service or watched, to a file for someone else. Returns their labels."""
     from fleet.store.enrolment_file import write_enrolments

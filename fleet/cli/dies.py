@@ -1,4 +1,4 @@
-"""fleet dies list, show, rename, retire, watch and export."""
+"""fleet dies list, show, rename, retire, watch, distinct and export."""
 
 from pathlib import Path
 from typing import Annotated
@@ -63,6 +63,12 @@ def watch(
     """Put dies on the watch list. Every check then exits with 1 where one is present."""
     labels = listed(fleet.watch(names, not off, reason=reason, dataset=dataset), 20)
     print(printable(f"{'No longer watching' if off else 'Watching'} {labels}"))
+
+
+@commands.command()
+def distinct(one: Die, other: Die, dataset: shared.Dataset = DEFAULT_DATASET) -> None:
+    """Declare that two suspected dies are two cards, where no live test can."""
+    print(printable(f"{' and '.join(fleet.distinct(one, other, dataset=dataset))} count as two dies"))
 
 
 @commands.command()

@@ -2,13 +2,11 @@
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
-from datetime import datetime
 from functools import cached_property
 
 import pyarrow as pa
 
 from fleet.analysis.verdicts.calibration import Calibration
-from fleet.analysis.verdicts.census import Proofs
 from fleet.analysis.verdicts.columns import listed
 from fleet.dies.calibrations import known_calibrations
 from fleet.dies.die import Die
@@ -19,10 +17,12 @@ from fleet.dies.memory import COLUMNS, Memory
 from fleet.dies.raising import subject
 from fleet.dies.register import Register
 from fleet.dies.rows import TABLES, Record, as_record, incidents_of, judged_at, read_record, says_the_same
+from fleet.dies.settled import SettledPairs, read_settled
 from fleet.dies.sightings import FINGERPRINTING, Sighting, read_sighting
 from fleet.errors import StoreError
 from fleet.store.dataset import Dataset
 from fleet.store.partitions import run_order
+from fleet.store.pseudonyms import KEY_RECORD
 
 LOCK = "account"
 
@@ -113,7 +113,12 @@ class Account:
     def _judge_as_it_stood(self, run_id: str) -> None:
         """A card that was replaced later, and accepted, is no swap in the runs before."""
         sighting = read_sighting(self.history, run_id)
-        self.keep(self.judge(sighting, REPORT, self.register.at(sighting.measured_at)))
+        judgement = self.judge(sighting, REPORT, self.register.at(sighting.measured_at))
+        # A pseudonymised copy is a publication, which reading must not change.
+        if self.store.storage.has(KEY_RECORD):
+            self.unstored[run_id] = as_record(judgement)
+        else:
+            self.keep(judgement)
 
     def _outdated(self, stored: Record) -> set[str]:
         """The runs that were judged unfinished, and have gone on since."""
@@ -170,12 +175,9 @@ class _Past:
             if gpu.uuid in lost
         ]
 
-    def proofs(self) -> Proofs:
-        return self._proofs
-
     @cached_property
-    def _proofs(self) -> Proofs:
-        return stored_proofs(self.account.history)
+    def settled(self) -> SettledPairs:
+        return read_settled(self.account.history)
 
     def raised(self) -> Collection[str]:
         if not self.account.history.storage.exists():
@@ -183,15 +185,6 @@ class _Past:
         rows = self.account.history.arrow("incidents", ["run_id", "subject"], kind="suspect", raised=True)
         pairs = zip(listed(rows["run_id"]), listed(rows["subject"]), strict=True) if rows else ()
         return {subject for run_id, subject in pairs if run_order(run_id) < run_order(self.run_id)}
-
-
-def stored_proofs(store: Dataset) -> Proofs:
-    rows = store.rows("proofs", outcome=["duplicate", "distinct"]) if store.storage.exists() else []
-    return {
-        frozenset({(row["host"], row["gpu_uuid"]), (row["other_host"], row["other_uuid"])}): row["outcome"]
-        == "duplicate"
-        for row in sorted(rows, key=lambda row: row["measured_at"] or datetime.min)
-    }
 
 
 def judged(

@@ -7,6 +7,7 @@ from typing import Any
 
 from fleet.dies.account import LOCK
 from fleet.dies.register import Register, named
+from fleet.dies.settled import store_settled
 from fleet.errors import InputError
 from fleet.store.dataset import Dataset
 
@@ -32,6 +33,16 @@ def rename(store: Dataset, name: str, label: str) -> str:
     if not (label := checked_text(label) or ""):
         raise InputError("bad-option", "A label cannot be empty.")
     return _change(store, name, {"label": label})[0]
+
+
+def declare_distinct(store: Dataset, one: str, other: str) -> list[str]:
+    """Clears a suspect that no live test can reach, on the user's word."""
+    dies = named(Register(store).required(), [one, other])
+    if len(dies) != 2:
+        raise InputError("bad-option", f"{one!r} and {other!r} name the same die.", "Name two.")
+    first, second = ((die.place.host, die.gpu_uuid) for die in dies)
+    store_settled(store, dies[0].run_id or "", [(first, second, "distinct", "Declared by the user.")])
+    return [die.label for die in dies]
 
 
 def checked_text(text: str | None) -> str | None:

@@ -1,15 +1,15 @@
 """A live check's way with doubts: measure those hosts again, then prove or clear the suspects."""
 
-from collections.abc import Callable, Sequence
-from datetime import UTC, datetime
+from collections.abc import Callable, Collection, Iterator, Sequence
 
 from fleet.analysis.verdicts.calibration import REPEATS
 from fleet.campaign import runs
 from fleet.dies.account import Account
 from fleet.dies.die import Die
-from fleet.dies.incidents import BUSY, digest
+from fleet.dies.incidents import BUSY
 from fleet.dies.judgement import Judgement, Question
 from fleet.dies.measuring import UNWRITABLE, Live, fingerprint_job, protocol_for
+from fleet.dies.settled import store_settled
 from fleet.dies.sightings import Sighting, read_sighting
 from fleet.errors import StoreError
 from fleet.store.dataset import Dataset
@@ -29,8 +29,7 @@ def follow_up(
         return judgement
     try:
         if doubted := _doubted(judgement) | also_doubted(judgement):
-            measured = (gpu for gpu in sighting.gpus if gpu.place.host in doubted)
-            protocol = protocol_for([each.kind.protocol] for gpu in measured for each in gpu.templates)
+            protocol = protocol_for(_protocols(judgement, doubted))
             live.extend(sighting.run_id, fingerprint_job(REPEATS, protocol), live.hosts, doubted)
             judgement = account.judge(read_sighting(Dataset(live.dataset), sighting.run_id), question, dies)
         if question.proves and _prove(judgement, live):
@@ -50,6 +49,14 @@ def _doubted(judgement: Judgement) -> set[str]:
     return set(filter(None, hosts))
 
 
+def _protocols(judgement: Judgement, hosts: set[str]) -> Iterator[Collection[str]]:
+    """Those that these hosts' GPUs were measured under, and those that their dies can be compared under."""
+    for each in (each for each in judgement.matches if each.gpu.place.host in hosts):
+        yield from ([template.kind.protocol] for template in each.gpu.templates)
+        if each.expected and each.expected.die.enrolled:
+            yield each.expected.die.protocols
+
+
 def _prove(judgement: Judgement, live: Live) -> bool:
     """Whether any suspect was settled."""
     links = [(link.first, link.second) for link in judgement.census.suspects]
@@ -61,21 +68,5 @@ def _prove(judgement: Judgement, live: Live) -> bool:
     run_id, hosts = judgement.sighting.run_id, runs.expand_hosts(live.hosts, live.options)
     store = Dataset(live.dataset)
     settlements = settle(pairs, hosts, lambda plan: live.extend(run_id, plan.job, plan.hosts), store)
-    now = datetime.now(UTC)
-    rows = [
-        {
-            "run_id": run_id,
-            "unit_id": digest(each.first, each.second, now),
-            "source": "measured",
-            "measured_at": now,
-            **dict(
-                zip(("host", "gpu_uuid", "other_host", "other_uuid"), each.first + each.second, strict=True)
-            ),
-            "outcome": each.outcome,
-            "message": each.reason,
-        }
-        for each in settlements
-        if each.run_id
-    ]
-    store.append("proofs", rows)
+    store_settled(store, run_id, ((e.first, e.second, e.outcome, e.reason) for e in settlements if e.run_id))
     return any(each.outcome != "unsettled" for each in settlements)

@@ -6,13 +6,14 @@ from datetime import datetime
 from typing import Literal, Protocol
 
 from fleet.analysis.verdicts.calibration import Calibration
-from fleet.analysis.verdicts.census import Census, Proofs, take_census
+from fleet.analysis.verdicts.census import Census, take_census
 from fleet.dies import wording
 from fleet.dies.die import Die, Gpu, Place
 from fleet.dies.homes import homes, standing_dies
 from fleet.dies.incidents import Incident, digest, most_urgent_first
 from fleet.dies.matching import Home, Match, match
 from fleet.dies.raising import absence, among_gpus, of_gpu, of_watched
+from fleet.dies.settled import SettledPairs
 from fleet.dies.sightings import Sighting
 from fleet.dies.watching import Sighted, look_for_watched
 
@@ -45,7 +46,8 @@ class Past(Protocol):
     def remembered(self) -> list[Die]:
         """The dies that are not enrolled, each as it was last measured beyond dispute."""
 
-    def proofs(self) -> Proofs: ...
+    @property
+    def settled(self) -> SettledPairs: ...
 
     def raised(self) -> Collection[str]:
         """The subjects of the suspects that have been raised."""
@@ -142,7 +144,7 @@ class _Boot:
             each.unknown = self._is_unknown(each)
         missing += self._against_earlier_runs([each for each in matches if _is_stranger(each)])
         census = count(matches, self.calibrations, self.past)
-        watched = look_for_watched(matches, self.dies, self.calibrations, self.past.proofs)
+        watched = look_for_watched(matches, self.dies, self.calibrations, lambda: self.past.settled)
         judgement.matches, judgement.missing, judgement.census, judgement.watched = (
             matches,
             missing,
@@ -197,6 +199,7 @@ def count(matches: Sequence[Match], calibrations: Sequence[Calibration], past: P
     gpus = [each.gpu.best for each in matches]
     identities = [each.die.die_id if each.die else None for each in matches]
     census = take_census(gpus, calibrations, None, identities)
-    if (census.suspects or census.duplicates) and (proofs := past.proofs()):
+    if (census.suspects or census.duplicates) and past.settled:
+        proofs = {pair: each.is_one_die for pair, each in past.settled.items()}
         census = take_census(gpus, calibrations, proofs, identities)
     return census

@@ -10,11 +10,12 @@ import pyarrow as pa
 
 from fleet.analysis.verdicts.columns import listed
 from fleet.dies import wording
-from fleet.dies.account import Account, stored_proofs
+from fleet.dies.account import Account
 from fleet.dies.die import Die, Place
 from fleet.dies.incidents import Incident
 from fleet.dies.raising import pair_subject, subject
 from fleet.dies.rows import Record, incidents_of
+from fleet.dies.settled import read_settled
 from fleet.records import Row
 from fleet.store.arrays import array, to_rows
 from fleet.store.partitions import run_order
@@ -83,9 +84,7 @@ class Standing:
         }
         self._dies = {die.die_id: die for die in account.register.dies}
         suspects = any(each.kind == "suspect" for each in self.incidents)
-        self._settled = (
-            {pair_subject(*pair) for pair in stored_proofs(account.history)} if suspects else set()
-        )
+        self._settled = {pair_subject(*pair) for pair in read_settled(account.history)} if suspects else set()
         self.incidents += self._watched_since()
         self.matters = self._matters()
 

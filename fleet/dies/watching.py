@@ -4,10 +4,10 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from fleet.analysis.verdicts.calibration import Calibration
-from fleet.analysis.verdicts.census import Proofs
 from fleet.analysis.verdicts.decision import clocks_differ
 from fleet.dies.die import Comparison, Die
-from fleet.dies.matching import Match, candidates, is_sure, unsure
+from fleet.dies.matching import Match, candidates, is_sure, overruled, unsure
+from fleet.dies.settled import SettledPairs
 
 
 @dataclass(frozen=True)
@@ -23,7 +23,7 @@ def look_for_watched(
     matches: Sequence[Match],
     dies: Sequence[Die],
     calibrations: Sequence[Calibration],
-    proofs: Callable[[], Proofs],
+    settled: Callable[[], SettledPairs],
 ) -> list[Sighted]:
     watched = [die for die in dies if die.watch]
     if not watched:
@@ -36,11 +36,20 @@ def look_for_watched(
     for index, likely in candidates([each.gpu for each in others], watched, calibrations):
         each = others[index]
         for compared in likely:
-            pair = frozenset({each.gpu.name, (compared.die.place.host, compared.die.gpu_uuid)})
             # Once the die is found, a second GPU like it is a possible duplicate, and the census's matter.
-            if compared.die in present or (each.found and proofs().get(pair) is False):
+            if (die := compared.die) in present:
                 continue
             compared = replace(compared, among=len(watched) * (len(matches) if each.found else unexplained))
+            word = (
+                settled().get(frozenset({each.gpu.name, (die.place.host, die.gpu_uuid)}))
+                if each.found
+                else None
+            )
+            if word and not word.is_one_die:
+                # A die that is put on the watch list is looked for afresh.
+                if not die.watched_at or word.at > die.watched_at:
+                    continue
+                compared = overruled(compared, "inconclusive", "They were two dies before the watch began.")
             sighted.setdefault(each.gpu, Sighted(each, compared if is_sure(compared) else unsure(compared)))
             if is_sure(compared) and not each.found:
                 each.found, each.resembles = compared, None

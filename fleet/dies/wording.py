@@ -1,6 +1,7 @@
 """Incidents in words. Each says what was found, and which command accepts it if it was intended."""
 
 from collections.abc import Sequence
+from shlex import quote
 from typing import TYPE_CHECKING
 
 from fleet.dies.die import Comparison, Die, Gpu
@@ -86,7 +87,7 @@ def watched(gpu: str, uuid: str, die: Die, notes: Sequence[str]) -> str:
         f"{gpu} is the watched die {die.label}{was}.",
         die.watch_reason and f"Reason: {die.watch_reason.rstrip('.')}.",
         *notes,
-        f"To allow it, run `fleet dies watch --off {die.die_id}`.",
+        f"To allow it, run `fleet dies watch --off {quote(die.die_id)}`.",
     )
 
 
@@ -100,7 +101,7 @@ def unchecked(failure: "FailedUnit", die: Die | None) -> str:
 
 def missing(host: str | None, die: Die) -> str:
     what = card(None, die.pci_id, die.serial, die.gpu_uuid)
-    accept = f"`fleet dies retire {die.die_id}`" if die.enrolled else f"`fleet enroll` on {host}"
+    accept = f"`fleet dies retire {quote(die.die_id)}`" if die.enrolled else f"`fleet enroll` on {host}"
     return f"{host} no longer shows {f'{die.label}, ' * die.enrolled}{what}. If it was removed, run {accept}."
 
 
@@ -120,16 +121,17 @@ def unjudged(gpu: Gpu, reason: str) -> str:
 def suspect_pair(one: Gpu, other: Gpu) -> str:
     return (
         f"{named(one)} and {named(other)} may be one die, or two that are much alike. "
-        "`fleet census` on both hosts tests that live."
+        "`fleet census` on both hosts tests that live; failing that, see `fleet dies distinct`."
     )
 
 
 def suspect_die(gpu: Gpu, compared: Comparison) -> str:
+    names = f"{quote(gpu.uuid)} {quote(compared.die.die_id)}"
     return _sentences(
         f"{named(gpu)} resembles {'the watched die ' * compared.die.watch}{_die(compared.die)},",
         "but that may be chance.",
         *compared.verdict.notes,
-        f"`fleet verify --die {compared.die.die_id}` on that host asks only this." * compared.die.enrolled,
+        f"If you know them to be two cards, run `fleet dies distinct {names}`." * compared.die.enrolled,
     )
 
 

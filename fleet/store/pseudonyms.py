@@ -11,6 +11,8 @@ import pyarrow as pa
 import fleet.agent
 from fleet.locations import SHIPPED
 
+# The file that marks a pseudonymised copy.
+KEY_RECORD = "pseudonyms.json"
 Rule = Callable[[bytes, str], str | None]
 
 

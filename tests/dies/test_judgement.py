@@ -156,10 +156,21 @@ def test_a_suspect_is_raised_once_and_shown_until_it_is_settled(racks):
         "other_uuid": "GPU-7",
     }
     when = first.incidents[0].measured_at
-    racks.store.append("proofs", [{**pair, "outcome": "distinct", "measured_at": when}])
+    fleet.distinct("GPU-7", "GPU-twin", dataset=racks.folder)
     assert not suspected(racks.ask("census").incidents)
     racks.store.append("proofs", [{**pair, "outcome": "duplicate", "measured_at": when.replace(year=2100)}])
     assert {("duplicate", "a"), ("duplicate", "b")} <= set(found(racks.verify(hosts))[1])
+
+
+def test_a_die_put_on_watch_is_looked_for_afresh_among_cleared_twins(racks):
+    twin = {"b": [Card(7, "GPU-twin")]}
+    racks.enroll({"a": [7], **twin, "crowd": range(1000, 1064)})
+    fleet.distinct("GPU-7", "GPU-twin", dataset=racks.folder)
+    fleet.watch("GPU-7", dataset=racks.folder)
+    assert [found(racks.verify(twin)) for _ in range(2)] == [(4, [("suspect", "b")]), (0, [])]
+    assert found(racks.ask("census", twin)) == (4, [("suspect", "b")])
+    fleet.distinct("GPU-7", "GPU-twin", dataset=racks.folder)
+    assert found(racks.ask("census", twin)) == (0, [])
 
 
 def test_two_machines_that_are_both_local_are_never_confused(racks):

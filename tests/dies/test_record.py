@@ -145,8 +145,10 @@ def test_a_damaged_old_file_costs_only_what_needs_it(racks):
 def test_a_pseudonymised_copy_gives_the_same_audit(pods, tmp_path):
     fleet.watch("card-2", reason="secret", dataset=pods.folder)
     pods.verify({"podA": [7], "podB": [6]})
+    pods.run({"podA": [7], "podB": [6]})
     fleet.export(tmp_path / "public", pseudonymise=True, dataset=pods.folder)
     public = fleet.report("audit", dataset=tmp_path / "public")
+    assert not list((tmp_path / "public").glob("verdicts/run_id=run-0002"))
     assert public.headline == pods.audit().headline
     assert not any(word in str(public.to_dict()) for word in ("secret", "podA", "card-", "S6"))
 
