@@ -30,7 +30,8 @@ def centroids(vectors: Matrix, labels: np.ndarray, kind: type = np.float64) -> t
     """The sorted labels and the mean vector of each."""
     codes, names = pd.factorize(np.asarray(labels), sort=True)
     order, counts, width = np.argsort(codes, kind="stable"), np.bincount(codes), vectors.shape[1]
-    starts, means = np.cumsum(counts) - counts, np.empty((len(names), width), kind)
+    starts = np.cumsum(counts) - counts
+    means: np.ndarray = np.empty((len(names), width), kind)
     # An array's rows are taken in amounts that stay in the processor's cache.
     at_once = 1 << (24 if isinstance(vectors, PiecedMatrix) else 17)
     for count, alike in members_of(counts).items():

@@ -102,7 +102,8 @@ def ratio(above: float, below: float) -> float | None:
 
 
 def is_constant(vectors: Matrix) -> bool:
-    return all((vectors[span] == vectors[0]).all() for span in spans(*vectors.shape, 1 << 18))
+    count, width = vectors.shape
+    return all((vectors[span] == vectors[0]).all() for span in spans(count, width, 1 << 18))
 
 
 def why_not_matchable(vectors: Matrix, labels: np.ndarray) -> str | None:

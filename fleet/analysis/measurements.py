@@ -148,7 +148,7 @@ def _without_gaps(parts: Sequence[_Kept], positions: np.ndarray) -> tuple[np.nda
     usual = 2 * (uses @ patterns) >= uses[has_values].sum()
     usable = has_values & (patterns.sum(axis=1, where=usual) >= (1 - MOST_MISSING) * usual.sum())
     rows = [usable[start:][part.pattern] for start, part in zip(starts, parts, strict=False)]
-    return np.concatenate(rows), patterns.all(axis=0, where=usable[:, None])
+    return np.concatenate(rows), patterns[usable].all(axis=0)
 
 
 def _stacked(frames: Sequence[pd.DataFrame]) -> pd.DataFrame:

@@ -102,7 +102,7 @@ class Probing:
         self._later_boots = {
             row["boot_after"]: HostError(
                 "already-restarted",
-                f"This run has already restarted the machine, as {name}, so it is too late to measure it first.",
+                f"This run has restarted the machine, as {name}, so it is too late to measure it first.",
                 "List the machine once in the inventory.",
             )
             for (name, later), row in campaign.tally.restarts.items()

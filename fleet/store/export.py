@@ -19,12 +19,11 @@ from fleet.locations import state_folder
 from fleet.store.arrays import array, to_rows
 from fleet.store.damage import Skipped
 from fleet.store.dataset import Dataset
-from fleet.store.pseudonyms import keyed_hash, pseudonymised
+from fleet.store.pseudonyms import KEY_RECORD, keyed_hash, pseudonymised
 from fleet.store.rows import ROW_IDENTITY, definition
 from fleet.store.schemas import TABLES
 from fleet.store.storage import MAINTENANCE
 
-_KEY_RECORD = "pseudonyms.json"
 _LONGEST_KEY = 65_536
 
 
@@ -124,7 +123,7 @@ def _chosen_partitions(
 
 
 def _key_record(dataset: Dataset) -> bytes:
-    return dataset.storage.read(_KEY_RECORD).strip() if dataset.storage.has(_KEY_RECORD) else b""
+    return dataset.storage.read(KEY_RECORD).strip() if dataset.storage.has(KEY_RECORD) else b""
 
 
 def _claim(target: Dataset, record: bytes) -> None:
@@ -143,7 +142,7 @@ def _claim(target: Dataset, record: bytes) -> None:
                 f"{target.location} holds rows that are not pseudonymised.",
                 "Export to a new folder.",
             )
-        target.storage.put({_KEY_RECORD: lambda stream: stream.write(record + b"\n")})
+        target.storage.put({KEY_RECORD: lambda stream: stream.write(record + b"\n")})
 
 
 def _not_yet_in(target: Dataset, table: str, read: Callable[..., pa.Table]) -> tuple[pa.Table, int]:

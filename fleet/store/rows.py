@@ -10,7 +10,17 @@ from fleet.store.arrays import array
 from fleet.store.schemas import PROVENANCE, TABLES, Table
 
 # Whichever of these a table has tell its rows apart, however its files have been merged or sorted.
-ROW_IDENTITY = ("unit_id", "attempt", "host", "step", "gpu_uuid", "die_id", "replicate", "measured_at", "judged_at")
+ROW_IDENTITY = (
+    "unit_id",
+    "attempt",
+    "host",
+    "step",
+    "gpu_uuid",
+    "die_id",
+    "replicate",
+    "measured_at",
+    "judged_at",
+)
 
 
 def definition(table: str) -> Table:

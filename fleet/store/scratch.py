@@ -30,7 +30,7 @@ class Scratch:
             if self._file is None:
                 # It has no name, so nothing is left behind however the process ends.
                 self._file = tempfile.TemporaryFile(dir=self._folder)  # noqa: SIM115
-                weakref.finalize(self, self._file.raw.close)  # type: ignore[attr-defined]
+                weakref.finalize(self, self._file.raw.close)
             offset = self._file.seek(-self._file.tell() % mmap.ALLOCATIONGRANULARITY, os.SEEK_CUR)
             self._file.write(np.ascontiguousarray(matrix).data)
             self._file.flush()

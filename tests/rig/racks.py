@@ -47,6 +47,7 @@ class Racks:
     def __init__(self, folder):
         self.folder, self.store = folder, Dataset(folder)
         self._numbers, self._takes = count(), count()
+        self.latest = "latest"
 
     def run(self, hosts, replicates=1, partial=(), machine=None, legacy=False, at=None):
         """`hosts` maps a name to its cards, to an error code, or to None if the run never reached it."""
@@ -77,6 +78,7 @@ class Racks:
                         tables["fingerprints"] += [{**origin, **unit, **row} for row in rows]
         for table, rows in tables.items():
             self.store.append(table, rows)
+        self.latest = run_id
         return run_id
 
     def _rows(self, card, slot, legacy, boot):
@@ -97,7 +99,7 @@ class Racks:
         """Asks a command about a new run of these hosts or, with none, about the latest."""
         if hosts is not None:
             self.run(hosts, **{"replicates": 3 if command == "enroll" else 1, **(view or {})})
-        return getattr(fleet, command)(run="latest", dataset=self.folder, **options)
+        return getattr(fleet, command)(run=self.latest, dataset=self.folder, **options)
 
     def enroll(self, hosts=None, **options):
         return self.ask("enroll", hosts, **options)

@@ -97,7 +97,7 @@ class Sshd:
         self.ssh_config.write_text(
             f'{lines}\nHost *\n  IdentityFile "{identity or self.client_key}"\n'
             f'  UserKnownHostsFile "{self.known_hosts}"\n  GlobalKnownHostsFile /dev/null\n'
-            + "  RekeyLimit 64G\n" * (self.route == "ssh")
+            + ("  RekeyLimit 64G\n" if self.route == "ssh" else "")
         )
 
     @property

@@ -35,7 +35,7 @@ def main(address: str | None, workers: int, calls: Path) -> NoReturn:
     node = None
     # Each relayed command takes five files.
     with suppress(ValueError):
-        resource.setrlimit(resource.RLIMIT_NOFILE, resource.getrlimit(resource.RLIMIT_NOFILE)[1:] * 2)  # type: ignore[arg-type]
+        resource.setrlimit(resource.RLIMIT_NOFILE, resource.getrlimit(resource.RLIMIT_NOFILE)[1:] * 2)
     with os.fdopen(os.dup(1), "wb") as answer:
         os.dup2(2, 1)
         try:
