@@ -25,8 +25,6 @@ from benchmarks import fanout_tools as tools
 from benchmarks.fanout_tools import Cost, Round, Work
 from fleet.campaign import DEFAULT_FANOUT
 from fleet.records import ProbeStep
-from fleet.transport.bundle import standalone_script
-from fleet.transport.messages import Request
 from tests.rig.campaigns import resident_bytes, write_job
 from tests.rig.cluster import Cluster
 from tests.rig.gpus import fake_gpus
@@ -53,7 +51,7 @@ def work_of(folder: Path, *steps: object) -> Work:
     """The other tools run all the steps over one connection."""
     job = write_job(folder, *steps)
     probes = [step for step in fleet.plan(job).job.steps if isinstance(step, ProbeStep)]
-    agents = (standalone_script(Request(step), tools.MARKER) for step in probes)
+    agents = (tools.standalone_agent(step) for step in probes)
     script = folder / "job.sh"
     script.write_text("".join(f"python3 -S - <<'END-OF-AGENT'\n{agent}END-OF-AGENT\n" for agent in agents))
     return Work(

@@ -10,8 +10,11 @@ from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
 
+from fleet.agent import sources
 from fleet.agent.wire import unframe
+from fleet.records import Host, ProbeStep
 from fleet.store.dataset import Dataset
+from fleet.transport.messages import Request
 from tests.rig.command import FLEET
 from tests.rig.sshd import USER, Sshd
 
@@ -121,6 +124,14 @@ class Round:
             results = Counter({path.name: _results(path) for path in (self.folder / "out").iterdir()})
         if results != dict.fromkeys(self.hosts, self.work.units):
             sys.exit(f"{results.total()} results from {len(self.hosts)} hosts in {self.folder}")
+
+
+def standalone_agent(step: ProbeStep) -> str:
+    """The agent and one step as a single file for `python3`, which prints the same records."""
+    request = Request(step)
+    call = {"marker": MARKER, "module": "step", "function": "run", "argument": request.for_agent(Host("any"))}
+    encoded = json.dumps({**call, "timeout": request.patience, "attached": False}).encode()
+    return f"{sources.read('loader.py')}start({sources.packed()!r}, {encoded!r})\n"
 
 
 def _results(path: Path) -> int:

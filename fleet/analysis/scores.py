@@ -6,7 +6,6 @@ from dataclasses import dataclass
 import numpy as np
 
 from fleet.analysis.distances import PAIR_LIMIT, distances, pairs, residuals, same_label, sample_by_die
-from fleet.analysis.matching import ratio
 
 
 @dataclass(frozen=True)
@@ -47,13 +46,6 @@ class Scores:
             ordered, self.genuine, "right"
         )
         return float(beaten.mean() / 2 / len(ordered))
-
-    @property
-    def d_prime(self) -> float | None:
-        if not self.has_both:
-            return None
-        spread = np.sqrt((self.genuine.var() + self.impostor.var()) / 2)
-        return ratio(abs(self.genuine.mean() - self.impostor.mean()), spread)
 
     def det_points(self) -> tuple[np.ndarray, np.ndarray]:
         """The corners of the DET curve: false match rates, falling, and false non-match rates."""

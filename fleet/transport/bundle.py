@@ -9,9 +9,7 @@ from pathlib import PurePath
 
 from fleet.agent import sources
 from fleet.planning.probe_files import probe_constants
-from fleet.planning.probe_files import read_probe as read_probe
-from fleet.records import Host, Probe
-from fleet.transport.messages import Request
+from fleet.records import Probe
 
 
 @functools.cache
@@ -43,11 +41,3 @@ def files_line(names: frozenset[str]) -> bytes:
 
 def call_line(call: dict[str, object]) -> bytes:
     return b"#%s\n" % json.dumps(call).encode()
-
-
-def standalone_script(request: Request, marker: str = "fleet") -> str:
-    """The agent and one request as a single file for `python3`, which prints the same framed records."""
-    argument = request.for_agent(Host("standalone"))
-    call = {"marker": marker, "module": "step", "function": "run", "argument": argument}
-    encoded = json.dumps({**call, "timeout": request.patience, "attached": False}).encode()
-    return f"{sources.read('loader.py')}start({sources.packed()!r}, {encoded!r})\n"

@@ -116,10 +116,9 @@ def test_error_rates_agree_with_scikit_learn_on_tied_scores(seed):
     assert np.trapezoid(ours[1], ours[0]) == pytest.approx(np.trapezoid(y, x))
 
 
-def test_d_prime_and_missing_pairs():
-    assert Scores(np.array([4.0, 6.0]), np.array([-1.0, 1.0])).d_prime == 5
+def test_missing_pairs_give_no_figure():
     lonely = Scores(np.array([]), np.array([1.0]))
-    assert (lonely.eer, lonely.auc, lonely.d_prime) == (None, None, None)
+    assert (lonely.eer, lonely.auc) == (None, None)
 
 
 def test_pair_scores_are_of_residuals():

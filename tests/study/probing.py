@@ -7,7 +7,7 @@ from unittest import mock
 from fleet.records import Host, ProbeStep
 from fleet.store.rows import check_rows
 from fleet.transport.bundle import builtin_probes
-from fleet.transport.local import LocalChannel
+from fleet.transport.connect import Access, open_channel
 from fleet.transport.messages import Failure, Request, Result
 from fleet.transport.session import Session
 from tests.rig.gpus import fake_gpus
@@ -26,7 +26,8 @@ def outcome(name, env, *, owned=False, allow_patch=False, **options):
     probe = builtin_probes()[name]
     request = Request(ProbeStep(probe, 1, probe.options | options, probe.timeout), allow_patch=allow_patch)
     with mock.patch.dict(os.environ, env):
-        records = list(Session(LocalChannel(), Host("local", via="local", owned=owned)).run(request))
+        host = Host("local", via="local", owned=owned)
+        records = list(Session(open_channel(host, Access()), host).run(request))
     (record,) = [record for record in records if isinstance(record, Result | Failure)]
     if isinstance(record, Failure):
         return record
