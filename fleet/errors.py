@@ -20,6 +20,10 @@ class InputError(FleetError):
     """A file, argument or option cannot be used as given."""
 
 
+class UnwritableError(InputError):
+    """A file on the controller cannot be written."""
+
+
 class HostError(FleetError):
     """One host failed. In a campaign this becomes a failure row, and the other hosts go on."""
 

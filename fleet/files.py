@@ -10,7 +10,7 @@ from errno import EACCES, EDQUOT, ENOSPC
 from pathlib import Path
 from typing import IO, BinaryIO
 
-from fleet.errors import InputError
+from fleet.errors import UnwritableError
 
 NO_SPACE = (ENOSPC, EDQUOT)
 
@@ -40,10 +40,10 @@ def writing_whole(path: str | Path) -> Iterator[BinaryIO]:
         raise
     except OSError as error:
         if error.errno in NO_SPACE:
-            raise InputError(
+            raise UnwritableError(
                 "disk-full", f"There is no space left for {path}.", "Free some, or name another file."
             ) from None
-        raise InputError(
+        raise UnwritableError(
             "file-unwritable",
             f"Cannot write {path}: {error.strerror or error}.",
             "Name a file in a folder that you can write to.",

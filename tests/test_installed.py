@@ -41,8 +41,8 @@ def test_the_demo_works_from_an_installation(tmp_path, source):
     assert all(shown[kind]["replayed"] for kind in ("pooled", "temporal", "census"))
     assert {(group["chips"], group["total"]) for group in shown["pooled"]["groups"]} == {(8, 24)}
     outcomes = sorted(gpu["outcome"] for gpu in shown["temporal"]["gpus"])
-    assert outcomes == ["agrees"] * 6 + ["renamed", "swapped"]
-    assert (shown["census"]["gpus"], shown["census"]["dies"]) == (8, 7)
+    assert outcomes == ["agrees"] * 13 + ["renamed", "swapped", "swapped"]
+    assert (shown["census"]["gpus"], shown["census"]["dies"]) == (8, 8)
     assert "replayed" in (tmp_path / "demo.html").read_text()
 
 

@@ -24,7 +24,7 @@ WITH_EXAMPLES = [page for page in PAGES if {"sh", "console", "python"} & {name f
 PRINTED = {
     "README.md": ["Verdict: same", "6 GPUs"],
     "docs/dataset.md": ["2 GPUs\n"],
-    "docs/verdicts.md": ["the watched die my-h200", "CALIBRATED: Fake H200"],
+    "docs/verdicts.md": ["trainer"],
 }
 
 

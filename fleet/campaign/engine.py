@@ -5,7 +5,7 @@ from contextlib import closing
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from fleet.campaign.events import OnEvent
+from fleet.campaign.events import OnEvent, RunStarted
 from fleet.campaign.fanout import FanOut
 from fleet.campaign.probing import Probing
 from fleet.campaign.progress.journal import Journal
@@ -45,13 +45,21 @@ class Campaign:
         # Agents that are waiting for their host's next step.
         self.sessions: dict[str, Session] = {}
 
-    def drive(self, fan: FanOut, confirm_keys: ConfirmKeys | None, unlisted: list[Row]) -> None:
+    def drive(
+        self,
+        fan: FanOut,
+        confirm_keys: ConfirmKeys | None,
+        unlisted: list[Row],
+        news: RunStarted | None = None,
+    ) -> None:
         with closing(self.recorder):
             self._list(unlisted)
             owing = {host.name: host for index in self.part.steps for host in self.due(index)}
             # This machine's own GPUs need not wait for the scope, whose writing loads pyarrow.
             if any(host.via != "local" for host in owing.values()):
                 self.recorder.flush()
+            if news:
+                self.emit(news)
             fan.prepare(list(owing.values()), confirm_keys)
             fan.callback(self._hang_up)
             for index, step in self.part.steps.items():

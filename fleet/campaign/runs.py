@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from fleet.campaign.engine import Campaign, unlisted_results
-from fleet.campaign.events import OnEvent, RunStarted
+from fleet.campaign.events import Event, OnEvent, RunStarted
 from fleet.campaign.fanout import FanOut
 from fleet.campaign.options import Options
 from fleet.campaign.progress.machine import machine_id
@@ -110,8 +110,8 @@ def _begin(
     on_event: OnEvent | None,
 ) -> None:
     saved.add(part)
-    emit = _announce(on_event, saved.run_id, part.dataset, [part])
-    Campaign(dataset, saved.run_id, part, saved.journal(), tally, emit).drive(fan, confirm_keys, [])
+    campaign = Campaign(dataset, saved.run_id, part, saved.journal(), tally, on_event or _ignore)
+    campaign.drive(fan, confirm_keys, [], _started(saved.run_id, part.dataset, [part]))
     if not part.is_resumable:
         tally.assume_scope()
 
@@ -137,7 +137,8 @@ def resume(
         parts = [replace(part, options=replace(part.options, **changed)) for part in saved.parts()]
         tally, journal = _progress(dataset, saved), saved.journal()
         check_consent_holds(parts[0], journal, yes)
-        emit = _announce(on_event, saved.run_id, dataset.location, parts)
+        emit = on_event or _ignore
+        emit(_started(saved.run_id, dataset.location, parts))
         for part in parts:
             with FanOut(part.options) as fan:
                 unlisted = unlisted_results(dataset, saved.run_id, part, tally)
@@ -165,10 +166,13 @@ def expand_hosts(hosts: Sequence[Host], options: Options) -> tuple[Host, ...]:
         return fan.expand(hosts)
 
 
-def _announce(on_event: OnEvent | None, run_id: str, location: str, parts: list[Part]) -> OnEvent:
-    emit, plan = on_event or (lambda _: None), parts[0].plan
-    emit(RunStarted(run_id, location, plan.job.name, len(plan.hosts), max(parts[-1].steps) + 1))
-    return emit
+def _started(run_id: str, location: str, parts: list[Part]) -> RunStarted:
+    plan = parts[0].plan
+    return RunStarted(run_id, location, plan.job.name, len(plan.hosts), max(parts[-1].steps) + 1)
+
+
+def _ignore(_: Event) -> None:
+    pass
 
 
 def _progress(dataset: "Dataset", saved: SavedRun, tally: Tally | None = None) -> Tally:

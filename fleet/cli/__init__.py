@@ -33,7 +33,8 @@ def _hasten_imports() -> None:
     # They make many objects, and no garbage.
     gc.set_threshold(100_000)
     # Once NumPy is loaded, its idle threads would spin on every core for 2**26 cycles.
-    os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "12")
+    # Not in os.environ, which is the user's own and goes to their probes and hooks.
+    os.putenv("OPENBLAS_THREAD_TIMEOUT", os.environ.get("OPENBLAS_THREAD_TIMEOUT", "12"))
     # paramiko does without it, but for `Match exec`, which fleet leaves to ssh.
     sys.modules.setdefault("invoke", None)  # type: ignore[arg-type]
 

@@ -62,11 +62,10 @@ def test_needs_its_token_and_leaves_nothing_after_kill_9(tmp_path, dataset):
         token = raylet.environ()["RAY_AUTH_TOKEN"]
         family = descendants(controller.pid)
 
-        stranger = {"RAY_AUTH_MODE": "disabled"}
-        refused = fleet(
-            "run", "config", "--ray-address", address, "--dataset", dataset, env=stranger, status=2
-        )
-        assert "[ray-token]" in refused.stderr
+        for mode in ("disabled", "token"):
+            stranger = {"RAY_AUTH_MODE": mode, "HOME": str(tmp_path)}
+            joining = ("run", "config", "--ray-address", address, "--dataset", dataset)
+            assert "[ray-token]" in fleet(*joining, env=stranger, status=2).stderr
         assert not descendants(controller.pid, token)
         assert not any(token.encode() in path.read_bytes() for path in folder.rglob("*") if path.is_file())
         assert folder.stat().st_mode & 0o077 == 0

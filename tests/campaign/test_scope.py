@@ -143,3 +143,13 @@ def test_a_step_with_parts_reaches_all_its_hosts_at_once_and_is_not_resumed(stor
         runs.extend(run_id, step, hosts, store, on_event=interrupt)
     resumed = runs.resume(run_id, store)
     assert (resumed.state, resumed.succeeded) == ("finished", 4)
+
+
+def test_a_run_has_its_scope_by_the_time_that_it_is_announced(dataset):
+    def interrupt(event):
+        raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        library.run("config", dataset=dataset, on_event=interrupt)
+    assert list(table(dataset, "scopes")["host"]) == ["local"]
+    assert library.resume(dataset=dataset).ok

@@ -9,6 +9,7 @@ One server answers at every 127.x address, so it stands for any number of hosts.
 import os
 import pwd
 import shutil
+import signal
 import socket
 import subprocess
 import sys
@@ -161,6 +162,8 @@ class Sshd:
         """Kill the server and all its sessions, as a power cut would."""
         if self.process is None or self.process.poll() is not None:
             return
+        # Or a session that began just now would outlive it.
+        self.process.send_signal(signal.SIGSTOP)
         children = self.processes()
         self.process.kill()
         for child in children:

@@ -1,5 +1,7 @@
 import json
+import os
 from contextlib import ExitStack
+from unittest.mock import patch
 
 import pytest
 
@@ -77,7 +79,7 @@ def test_an_alias_that_now_leads_elsewhere_is_spared(folder, inventory):
 
 def test_a_ray_node_that_joins_later_is_spared(inventory, tmp_path):
     inventory(trainers={"via": "ray", "reboot": {"local": "true"}})
-    with Cluster(tmp_path) as cluster, cluster.joined():
+    with Cluster(tmp_path) as cluster, patch.dict(os.environ, cluster.env):
         cluster.add_node("first")
         schedule = agree(ray_address=cluster.address)
         cluster.add_node("second")

@@ -41,4 +41,5 @@ def test_what_the_probes_store_is_what_the_reports_read(tmp_path, monkeypatch):
     assert [each["outcome"] for each in defence["groups"]] == ["no-leak"]
     assert [each["workload"] for each in defence["costs"]] == ["backward", "forward", "index_add"]
     assert [each["correct"] for each in defence["active"]] == [2, 2]
-    assert {each["total"] for each in report("stress")["groups"]} == {2}
+    # Both fake dies have one map of GPCs.
+    assert {each["total"] for each in report("stress")["groups"] if each["channel"] != "gpc"} == {2}

@@ -175,7 +175,8 @@ def test_noise_spoils_nothing_and_a_large_result_is_whole(node):
     ("body", "code"),
     [
         ("while True: os.write(2, bytes(1 << 16))", "output-flood"),
-        ("os.kill(os.getpid(), 9)", "connection-lost"),
+        # srun can drop what a task wrote in the instant before it was killed.
+        ("__import__('time').sleep(1); os.kill(os.getpid(), 9)", "connection-lost"),
     ],
 )
 def test_an_agent_that_floods_or_dies_costs_one_error(node, body, code):

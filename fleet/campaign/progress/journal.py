@@ -9,7 +9,7 @@ from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from fleet.errors import InputError, StoreError
+from fleet.errors import StoreError, UnwritableError
 from fleet.records import Host
 
 
@@ -29,7 +29,7 @@ class Intent:
 def saving_state(path: Path) -> Iterator[None]:
     try:
         yield
-    except (OSError, InputError) as error:
+    except (OSError, UnwritableError) as error:
         why = error.strerror if isinstance(error, OSError) else error.message.rstrip(".")
         raise StoreError(
             "state-unwritable",

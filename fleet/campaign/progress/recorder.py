@@ -3,7 +3,7 @@
 import time
 from collections import defaultdict, deque
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -42,6 +42,10 @@ class Recorder:
         self._pending: deque[tuple[str, list[Row], Row]] = deque()
         self._due = time.monotonic() + FLUSH_SECONDS
         self._marked = ExitStack()
+        if isinstance(dataset, Path):
+            # So that `resume` finds the run after an early kill. The writer reports any fault.
+            with suppress(OSError):
+                dataset.mkdir(parents=True, exist_ok=True)
         # Ctrl-C strikes only the main thread, so it can neither tear a write here nor make one happen twice.
         self._writer = ThreadPoolExecutor(1)
         self._opening = self._writer.submit(self._open, dataset, self._scope() if part.is_resumable else [])

@@ -8,6 +8,7 @@ from urllib.parse import urlsplit
 import ray
 from ray._common.usage.usage_lib import get_cluster_metadata
 from ray._private import services, utils
+from ray._private.authentication.authentication_token_setup import ensure_token_if_auth_enabled
 from ray._raylet import GcsClient  # type: ignore[attr-defined]
 
 from fleet.errors import InputError
@@ -23,8 +24,9 @@ def joining(address: str) -> Iterator[str]:
     except ray.exceptions.AuthenticationError:
         raise InputError(
             "ray-token",
-            f"The Ray cluster at {address} did not accept this machine's token.",
-            "Set RAY_AUTH_MODE=token, and RAY_AUTH_TOKEN to the cluster's token.",
+            f"The Ray cluster at {address} needs a token, and this machine has none or another.",
+            "Set RAY_AUTH_MODE=token, and RAY_AUTH_TOKEN to the cluster's token. "
+            "For a cluster with no token, set RAY_AUTH_MODE=disabled.",
         ) from None
     except (ConnectionError, RuntimeError, ray.exceptions.RayError) as error:
         raise _unreachable(address, error) from None
@@ -56,6 +58,8 @@ def _checked(address: str) -> str:
     except (OSError, UnicodeError) as error:
         raise _unreachable(address, error) from None
 
+    # Without a token, Ray's client would abort this process.
+    ensure_token_if_auth_enabled(create_token_if_missing=False)
     head = GcsClient(address=address)
     metadata = get_cluster_metadata(head) or {}
     try:
