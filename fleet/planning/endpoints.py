@@ -35,6 +35,19 @@ def read_address(value: Value) -> str:
     return text
 
 
+def refuse_false_address(value: Value) -> None:
+    """These pass for names, and the resolver takes some for another machine: 10.0.0.010 is 10.0.0.8."""
+    text = value.raw()
+    if text.lower() in ("none", "null", "nan"):
+        raise value.expected("a host name or IP address", "Tools print that for a machine that has none.")
+    if re.fullmatch(r"0+|\d+\.[\d.-]+", text):
+        try:
+            ipaddress.IPv4Address(text)
+        except ValueError:
+            hint = "Write four numbers up to 255, with no leading zeros. A range is written 10.0.0.[1-16]."
+            raise value.expected("a host name or IP address", hint) from None
+
+
 def read_user(value: Value) -> str:
     if ":" in value.text():
         raise value.error("bad-value", "a user name cannot hold a password.", "Log in with a key.")

@@ -1,5 +1,6 @@
 """The hosts of a command: its arguments and its inventory, narrowed by `--limit`."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -8,8 +9,10 @@ from fleet.errors import InputError
 from fleet.planning.reading import named
 from fleet.planning.settings import Listed, distinct
 from fleet.planning.targets import read_targets
-from fleet.planning.values import Value
+from fleet.planning.values import Value, quoted
 from fleet.records import Host
+
+_INVENTORY_NAME = re.compile(r"[\w./~-]+\.(txt|ya?ml|json|ini|[ct]sv|xlsx)", re.IGNORECASE)
 
 
 def select_hosts(
@@ -30,6 +33,10 @@ def select_hosts(
         if not (listed := distinct(found)):
             raise InputError("no-hosts", f"There are no hosts in {named(Path(inventory))}.")
     arguments = [Value(text, f"Host argument {number}") for number, text in enumerate(targets, 1)]
+    for argument in arguments:
+        if _INVENTORY_NAME.fullmatch(argument.raw()):
+            hint = f"To read hosts from it, pass -i {argument.raw()}."
+            raise argument.error("bad-value", f"{quoted(argument.raw())} names a file, not a host.", hint)
     listed = distinct([*listed, *read_targets(arguments)])
     hosts = tuple(entry.host for entry in listed) or (Host("local", via="local"),)
     if limit is not None:

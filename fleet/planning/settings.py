@@ -7,7 +7,14 @@ from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple, get_args, get_type_hints
 
 from fleet.errors import InputError
-from fleet.planning.endpoints import Settings, read_address, read_jump, read_port, read_user
+from fleet.planning.endpoints import (
+    Settings,
+    read_address,
+    read_jump,
+    read_port,
+    read_user,
+    refuse_false_address,
+)
 from fleet.planning.ranges import check_count
 from fleet.planning.ssh_command import split_words
 from fleet.planning.values import Value, quoted
@@ -116,6 +123,8 @@ def make_host(name: Value, settings: Settings) -> Listed:
     takes_address = host.via not in ("local", "ray", "command") or "{host}" in "".join(host.command)
     if takes_address and host.address is None:
         read_address(Value(host.name, name.where))
+    if host.via == "ssh":
+        refuse_false_address(Value(host.address or host.name, settings.get("address", name).where))
     return Listed(host, name)
 
 

@@ -6,11 +6,13 @@ import re
 import shlex
 
 from fleet.planning.endpoints import Settings, split_endpoint
-from fleet.planning.values import Value
+from fleet.planning.values import Value, quoted
 
 _COMMENT = re.compile(r"\s*#")
 _OPTIONS = "46AaCfGgKkMNnqsTtVvXxYyB:b:c:D:E:e:F:I:i:J:L:l:m:O:o:P:p:Q:R:S:W:w:"
 _FLAGS = {"-p": "port", "-l": "user", "-i": "identity_file", "-J": "jump"}
+# After the destination, these lead on to another machine.
+_ONWARD = re.compile(r"(?<![\w.-])(ssh|mosh|srun|salloc|qrsh|kubectl|docker|podman)(?![\w./-])")
 _KEYWORDS = {
     "port": "port",
     "user": "user",
@@ -85,11 +87,19 @@ def read_ssh_arguments(words: list[str], place: Value) -> Settings:
     try:
         # ssh takes options on both sides of the destination, and the first value given wins.
         before, rest = getopt.getopt(words, _OPTIONS)
-        after, _command = getopt.getopt(rest[1:], _OPTIONS)
+        after, command = getopt.getopt(rest[1:], _OPTIONS)
     except getopt.GetoptError as error:
         raise place.error("bad-syntax", f"in the ssh arguments, {error}.") from None
     if any(word[:1] in ("\N{EN DASH}", "\N{EM DASH}") for word in words):
         raise place.error("bad-syntax", "an ssh option begins with a typographic dash.", "Type a plain -.")
+    command += [text for _, text in before + after if text.lower().startswith("remotecommand")]
+    if rest and (onward := _ONWARD.search(" ".join(command))):
+        raise place.error(
+            "ambiguous",
+            f"this line may mean {quoted(rest[0])}, or the machine that its `{onward[1]}` leads to.",
+            "For the first, remove the command. For the second, write ssh -J FIRST SECOND, "
+            "or give the route in a YAML inventory.",
+        )
     destination = split_endpoint(Value(rest[0], place.where)) if rest else {}
     settings = merged(_read_options(after, place), destination, _read_options(before, place))
     if "hostname" in settings:

@@ -12,7 +12,7 @@ from fleet.planning.settings import Listed, make_host
 from fleet.planning.ssh_command import read_pasted_command
 from fleet.planning.values import Value, quoted
 
-SSH_LINE = re.compile(r"(?:([^=]+)=\s*)?(?:\$\s+)?ssh\s+(.*)", re.DOTALL)
+SSH_LINE = re.compile(r"(?:([^=]+)=\s*)??(?:\$\s+)?ssh\s+(?!=)(.*)", re.DOTALL)
 HEADINGS_HINT = "If these are columns, add a first line that names them, such as name,address,port,user."
 
 

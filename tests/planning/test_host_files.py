@@ -28,6 +28,10 @@ FILES = {
     "bullets": ("* `a`\n2. b\n\N{BULLET} ssh -p 7 c", "a b c:7"),
     "old-mac": ("a\rb\r", "a b"),
     "a-host-called-master": ("master\nnode1", "master node1"),
+    "hosts-in-capitals": ("Master\nNode1", "Master Node1"),
+    "a-head-node": ("head-node\nnode1", "head-node node1"),
+    "a-command-that-stays": ("ssh a 'ls ~/.ssh /var/lib/docker/x'", "a"),
+    "an-ssh-alias-in-digits": ("4090", "4090"),
     "a-later-host-called-server": ("a\nserver\nb", "a server b"),
 }
 
@@ -44,6 +48,12 @@ def test_host_files(reached, kind):
         ("a:16\nb:16", ["ssh://a:16", "a slots=16"]),
         ("head\na:256  # cores", ["ssh://a:256", "a slots=256"]),
         ("a:4 user=me", ["ssh://a:4", "a slots=4"]),
+        ("a:4,b:4", ["ssh://a:4", "a slots=4"]),
+        ("PublicDnsName\na.example\nb.example", ["change it to `hostname`", "add the line"]),
+        ("gpu_host\ng1\ng2", ["change it to `hostname`", "add the line"]),
+        ("ssh -t bastion ssh g1", ["remove the command", "ssh -J"]),
+        ("ssh -t login 'cd x && srun --pty bash'", ["remove the command", "YAML inventory"]),
+        ("ssh -o 'RemoteCommand=ssh g1' bastion", ["remove the command", "ssh -J"]),
         ("a 8\nb 8", ["ssh://a:8", "a slots=8"]),
         ("a,10.0.0.1", ["own line", "name,address"]),
         ("a,b,2201", ["own line", "name,address"]),
@@ -67,12 +77,28 @@ def test_two_readings_stop_with_how_to_write_each(refusal, text, readings):
         "a:2201 slots=1 port=2202",
         "a:2:mlx5_0",
         "^a",
+        "JOBID NAME USER NODELIST\n12 train me g1",
+        "ID\tNAME\tIMAGE NAME\nx1\tpod\ttorch",
+        '[{"name": "vm", "publicIps": "192.0.2.1"}]',
         "NAME READY STATUS RESTARTS AGE\np 1/1 Running 0 4d",
     ],
 )
 def test_a_file_of_another_kind_gives_no_hosts(load, text):
     with pytest.raises(InputError):
         load(text)
+
+
+@pytest.mark.parametrize(
+    "address", ["10.0.0.010", "10.0.0.[08-10]", "10.0.5", "10.0.0.256", "10.0.0.1-10", "0", "None", "null"]
+)
+@pytest.mark.parametrize("form", ["{}", "name,ip\na,{}", "hosts:\n  - '{}'", "[gpu]\na ansible_host={}"])
+def test_what_only_looks_like_an_address_is_refused(refusal, form, address):
+    assert refusal(form.format(address)).code in ("bad-value", "bad-range", "no-hosts")
+
+
+def test_a_file_given_as_a_host_is_pointed_to_the_option():
+    with pytest.raises(InputError, match=r"-i lists/hosts\.txt"):
+        select_hosts(["lists/hosts.txt"], None, None)
 
 
 def test_an_argument_may_be_a_node_list_and_its_number_is_a_port():

@@ -34,6 +34,7 @@ SAVED_AS = {
     "decimals": PLAIN.replace("22104", "22104.0"),
     "lines-in-a-cell": PLAIN.replace("Zoë's", '"one\nc,10.0.0.3"'),
     "two-pasted-together": PLAIN + PLAIN,
+    "pasted-under-capitals": PLAIN + PLAIN.replace("name,ip", "Name,IP"),
     "other-headings": PLAIN.replace(
         "name,ip,port,user,notes", "Host Name, Public IP,SSH Port No.,UserName,BMC IP"
     ),
@@ -71,6 +72,8 @@ def test_a_heading_is_no_host(reached, text):
     ("text", "code", "words"),
     [
         ("Rechner\ng1\ng2", "ambiguous", "may be a heading"),
+        ("GPU-Server\ng1\ng2", "ambiguous", "may be a heading"),
+        ("name,ip\na,10.0.0.1\n\nip,name\n10.0.0.2,b", "ambiguous", "line 4: a second table"),
         ("a,b\n", "ambiguous", "columns"),
         ("name,ip,IP address\na,10.0.0.1,10.0.0.2", "ambiguous", "both 'ip' and 'IP address'"),
         ("host,Mapped port\na,2201", "ambiguous", "'Mapped port' may hold the SSH port"),
@@ -98,6 +101,13 @@ def test_a_doubtful_table_is_refused_with_its_cause(refusal, text, code, words):
 def test_a_cell_cannot_give_a_command_or_permission(load):
     host = load("host,command,options,reboot,owned,python\na,x,-oProxyCommand=x,yes,yes,3.11")["a"]
     assert (host.command, host.options, host.reboot, host.owned, host.python) == ((), (), None, False, None)
+
+
+def test_rows_that_a_filter_hides_are_not_taken_unseen(refusal):
+    book, file = openpyxl.load_workbook(io.BytesIO(workbook(Hosts=PLAIN))), io.BytesIO()
+    book["Hosts"].row_dimensions[2].hidden = True
+    book.save(file)
+    assert "hidden or filtered rows" in refusal(file.getvalue()).message
 
 
 def test_a_workbook_that_unpacks_too_far_is_refused(refusal):

@@ -56,6 +56,12 @@ def test_an_ssh_line_is_read_as_openssh_reads_it(arguments):
     )
 
 
+@pytest.mark.parametrize("name", ["", "a="])
+def test_an_equals_sign_in_an_option_does_not_end_a_name(name):
+    host = parse_target(f'{name}ssh -o "ProxyCommand=ssh -W %h:%p ops@bastion" me@a')
+    assert host == Host("a", address="a", user="me", jump="ops@bastion")
+
+
 def test_a_key_file_is_found_from_any_folder_later(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("HOME", "/home/me")

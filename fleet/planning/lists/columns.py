@@ -37,6 +37,7 @@ _FILLERS = {"ssh", "ansible", "fleet", "number", "no", "nr", "tcp"}
 # A heading that only contains such a word, as "Public IP" does, may be that setting.
 _HINTS = {
     "ip": "address",
+    "ips": "address",
     "ipaddr": "address",
     "ipv4": "address",
     "address": "address",

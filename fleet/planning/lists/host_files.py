@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 
 from fleet.planning.endpoints import Settings
-from fleet.planning.ranges import expand_beside, expand_list
+from fleet.planning.ranges import expand_beside, expand_list, split_outside_brackets
 from fleet.planning.settings import Listed
 from fleet.planning.targets import (
     HEADINGS_HINT,
@@ -93,6 +93,8 @@ def _may_count(number: str) -> bool:
 
 def _refuse_process_counts(lines: list[Value]) -> None:
     """MPICH's `node:8` is 8 processes. One user, name or likelier port in the file shows that it is not."""
+    # mpirun and Horovod also take them on one line.
+    lines = [Value(entry, line.where) for line in lines for entry in split_outside_brackets(line.raw(), ",")]
     numbered = [
         (line, _WITH_NUMBER.fullmatch(line.raw())) for line in lines if not re.fullmatch(_NAME, line.raw())
     ]
@@ -120,8 +122,10 @@ def _refuse_rows(lines: list[Value], is_sheet: bool) -> None:
             f"If they are hosts, write one to a line. {HEADINGS_HINT}",
         )
     first, *others = [line.raw() for line in lines] or [""]
-    is_word = re.fullmatch(r"[^\W\d]+", first)
-    if is_sheet and is_word and others and all(re.search(r"[\d.]", text) for text in others):
+    is_word = re.fullmatch(r"([^\W\d]|-)+", first)
+    # Outside a sheet, `master` is a host, but `PublicDnsName` is spelled like none of those below it.
+    stands_out = is_sheet or (re.search("[A-Z_]", first) and not re.search("[A-Z_]", "".join(others)))
+    if is_word and stands_out and others and all(re.search(r"[\d.]", text) for text in others):
         raise heading_or_host(lines[0])
 
 

@@ -18,6 +18,7 @@ from fleet.planning.values import MAX_LINES, Value
 WORKBOOK_STARTS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
 MAX_TITLE_ROWS = 20
 MAX_COLUMNS = 256
+_HIDDEN_ROW = re.compile(rb'<(\w+:)?row [^<>]*hidden="(1|true)"')
 _HEADINGS_HINT = "Name its columns in a first row, such as name, address, port and user."
 
 
@@ -125,8 +126,14 @@ def read_workbook(data: bytes, source: str) -> Table:
     import openpyxl
 
     try:
-        if sum(part.file_size for part in zipfile.ZipFile(io.BytesIO(data)).infolist()) > MAX_FILE_BYTES:
+        archive = zipfile.ZipFile(io.BytesIO(data))
+        if sum(part.file_size for part in archive.infolist()) > MAX_FILE_BYTES:
             raise InputError("too-large", f"{source} unpacks to more than {MAX_FILE_BYTES >> 20} MiB.")
+        # openpyxl does not tell which rows are hidden, unless it holds every cell in memory.
+        if any(_HIDDEN_ROW.search(archive.read(name)) for name in archive.namelist()):
+            message = f"{source} has hidden or filtered rows, which you may or may not mean."
+            hint = "Show every row, or copy those that you mean to a new file."
+            raise InputError("ambiguous", message, hint)
         with warnings.catch_warnings(action="ignore"):
             book = openpyxl.load_workbook(io.BytesIO(data), read_only=True, data_only=True)
             sheets = {

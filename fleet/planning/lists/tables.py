@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 
 from fleet.planning.endpoints import Settings
-from fleet.planning.lists.columns import settle_columns
+from fleet.planning.lists.columns import find_columns, meaning, settle_columns
 from fleet.planning.lists.sheets import Row, Table
 from fleet.planning.ranges import expand_beside
 from fleet.planning.settings import Listed
@@ -14,18 +14,21 @@ from fleet.planning.values import Value, quoted
 _FORMULA_ERROR = re.compile(r"#(N/A|[A-Z/0]+[!?])")
 _RULE = re.compile(r"[-:=+ ]*")
 _TOTAL = re.compile(r"(grand |sub)?totals?\b(?![.-]).*", re.IGNORECASE)
-_EMPTY = {"", "-", "n/a", "null", "<none>"}
-# These list containers, whose names mean nothing to ssh.
-_OTHER_ROUTES = {
-    "RESTARTS": "Use the output of `kubectl get pods -o json`.",
-    "CONTAINER": "List the containers in a YAML inventory, with `via: docker`.",
+_EMPTY = {"", "-", "n/a", "null", "nan", "<none>"}
+# Under these headings, the names mean nothing to ssh.
+_NOT_HOSTS = {
+    "RESTARTS": ("pods", "Use the output of `kubectl get pods -o json`."),
+    "CONTAINER": ("containers", "List them in a YAML inventory, with `via: docker`."),
+    "IMAGE NAME": ("pods", "Use the JSON of `runpodctl pod get ID`, or the list of RunPod's API v2."),
+    "JOBID": ("jobs", "For their nodes, use the output of `squeue -h -o %N`."),
 }
 
 
 def read_table(table: Table) -> list[Listed]:
     heading = Value(None, table.heading.where)
-    for word in _OTHER_ROUTES.keys() & table.heading.cells:
-        raise heading.error("unsupported", "this table lists containers, not SSH hosts.", _OTHER_ROUTES[word])
+    for word in _NOT_HOSTS.keys() & table.heading.cells:
+        things, hint = _NOT_HOSTS[word]
+        raise heading.error("unsupported", f"this table lists {things}, not SSH hosts.", hint)
     columns = settle_columns(table.heading.cells, table.columns, heading)
     targets = (
         target
@@ -44,8 +47,13 @@ def _cells(row: Row, heading: Row, columns: dict[str, int]) -> Settings:
         row.cells[0].startswith("#") and not _FORMULA_ERROR.fullmatch(first) and heading.cells[0] != "#"
     )
     is_total = _TOTAL.fullmatch(first) and not any(re.search(r"\w\.\w+\.\w", cell) for cell in row.cells)
-    if is_comment or is_total or row.cells == heading.cells or _RULE.fullmatch("".join(row.cells)):
+    is_heading = "\t".join(row.cells).lower() == "\t".join(heading.cells).lower()
+    if is_comment or is_total or is_heading or _RULE.fullmatch("".join(row.cells)):
         return {}
+    if meaning(first) and len(find_columns(row.cells)) > 1:
+        raise Value(None, row.where).error(
+            "ambiguous", "a second table with other headings begins here.", "Join the two under one heading."
+        )
     if any(row.cells[len(heading.cells) :]):
         raise Value(None, row.where).error(
             "bad-syntax",
