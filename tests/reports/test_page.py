@@ -4,6 +4,7 @@ from base64 import b64decode
 from xml.etree import ElementTree
 
 import fleet
+from fleet.reports.document import Finding, Note, Report, Section, Table
 from fleet.text import printable
 from tests.rig import command
 from tests.rig.browser import browser as browser
@@ -89,3 +90,20 @@ def test_hostile_text_stays_text_in_the_page_and_the_terminal(tmp_path, show):
     drawn = chart_text(page)
     assert any("<script>alert(1)</script>\"'$\\x$" in text for text in drawn)
     assert sum("_$0^$<b>" in text for text in drawn) >= 3
+
+
+def test_short_cells_stay_on_one_line_and_commands_are_set_as_code(tmp_path, show):
+    short = ["2026-03-01 12:00 UTC", "gpu-node-01", "00000000:3B:00.0"]
+    table = Table("", ["When", "Host", "Slot", "Why"], [[*short, "Run `fleet resume`. " + "word " * 200]])
+    finding = Finding("warning", "failed", "Try `fleet <b>doctor</b> &`, or a lone `.")
+    Report("Title", {}, [finding], [Section("Part", [table, Note("After")])]).save(tmp_path / "page.html")
+    page = show(tmp_path / "page.html")
+    assert page.locator("code").all_inner_texts() == ["fleet <b>doctor</b> &", "fleet resume"]
+    lines = """cells => cells.map(cell => {
+        const text = document.createRange();
+        text.selectNodeContents(cell);
+        return text.getClientRects().length;
+    })"""
+    assert page.locator("td").evaluate_all(lines)[:3] == [1, 1, 1]
+    above, below = (page.locator(name).bounding_box() for name in ("table", "p:text('After')"))
+    assert below["y"] - above["y"] - above["height"] >= 12
