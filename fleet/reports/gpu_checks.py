@@ -52,6 +52,8 @@ def judgements(source: Source, visits: pd.DataFrame) -> tuple[pd.DataFrame, list
 
 def gpu_checks(visits: pd.DataFrame, incidents: list[Incident]) -> Report:
     checks = outcomes(visits)
+    # A GPU that was compared with nothing has no notes, and programs expect a list.
+    checks["notes"] = checks["notes"].map(lambda notes: () if notes is None else notes)
     data, found = {"gpus": Records(checks)}, [*findings(incidents), *_agreement(checks)]
     if checks.empty:
         return Report(TITLE, data, found)
@@ -67,7 +69,7 @@ def _cells(check: Any) -> list[object]:
         check.host,
         check.gpu_uuid,
         moment(check.measured_at) if check.measured_at else check.run_id,
-        RESTART_NAMES[check.restart] if check.restart else "an earlier visit",
+        RESTART_NAMES[check.restart] if check.restart else check.earlier_run_id and "an earlier visit",
         _ANSWERS[check.outcome] + ("*" if check.calibrated is False else ""),
         number(check.score),
         number(check.threshold),

@@ -14,7 +14,7 @@ from fleet.analysis.host_history import (
 )
 from fleet.reports.document import Finding, Report, Section, Table
 from fleet.reports.source import Source
-from fleet.text import listed
+from fleet.text import counted, listed
 
 TITLE = "Hosts"
 _IDENTIFIERS = {"machine_id": "machine id", "dmi_uuid": "DMI UUID", "gpu_uuid": "GPU UUID"}
@@ -74,9 +74,17 @@ def host_history(source: Source, fingerprints: pd.DataFrame, reboots: pd.DataFra
 
 
 def _gpus(moves: Sequence[GpuChange]) -> Iterator[Finding]:
+    """A host whose GPUs change from run to run, as a rented one's do, is one finding each way."""
+    by_host: dict[tuple[str, str], list[GpuChange]] = {}
     for move in moves:
-        verb = "was no longer on" if move.change == "vanished" else "was new on"
-        yield Finding("warning", move.change, f"{move.gpu_uuid} {verb} {move.host} in {move.run_id}.")
+        by_host.setdefault((move.host, move.change), []).append(move)
+    for (host, change), own in by_host.items():
+        run_id = own[-1].run_id
+        gpus = [move.gpu_uuid for move in own if move.run_id == run_id]
+        verb = f"{'was' if len(gpus) == 1 else 'were'} {'no longer' if change == 'vanished' else 'new'}"
+        earlier = len(own) - len(gpus)
+        others = f" In earlier runs, {counted(earlier, 'GPU')} {change} there." if earlier else ""
+        yield Finding("warning", change, f"{listed(gpus, 8)} {verb} on {host} in {run_id}.{others}")
 
 
 def _duplicates(shared: Sequence[SharedIdentifier]) -> Iterator[Finding]:

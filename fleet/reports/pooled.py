@@ -111,7 +111,7 @@ def _evidence(best: Pooled, results: Sequence[Pooled]) -> Iterator[Block]:
         for result in shown
         for confusion in result.confusions
     ]:
-        title = f"Confusions in {' and '.join(result.channel for result in shown)}"
+        title = f"Confusions in {' and '.join(result.channel for result in shown if result.confusions)}"
         yield Table(title, ["Channel", "Die", "Taken for", "Times"], confusions)
 
 

@@ -44,7 +44,8 @@ METHOD = (
     "were fitted on it. Intervals are 95%, from resampling dies; with no error seen, the bound counts each "
     "die, or for false matches each pair of dies, as one try. Inconclusive is the larger of its rates for "
     "own and other dies, before any repeat. The margin is the lowest score of another die, divided by the "
-    "highest of a die against itself. An uncalibrated row shows what a model with no calibration gets."
+    "highest of a die against itself. An uncalibrated row shows what a model with no calibration gets. "
+    "A row marked 'after the freeze' has only the dies that the thresholds in use were not fitted on."
 )
 
 

@@ -242,3 +242,13 @@ def test_a_hosts_report_has_none_of_the_other_hosts_incidents(tmp_path):
 def test_the_first_visit_in_a_period_is_still_compared_with_the_one_before(tmp_path):
     report = temporal(store(tmp_path, visit(0) + visit(9, claims=0, day=5)), since="2026-03-05")
     assert outcomes(report) == {uuid(0): ("swapped", None)}
+
+
+def test_a_host_that_gets_another_gpu_each_day_is_one_finding_each_way(tmp_path):
+    rows = [row for day in range(4) for row in visit(day, day=day, host="rented")]
+    report = fleet.report("temporal", dataset=store(tmp_path, rows))
+    assert [each.text for each in report.findings if each.topic == "vanished"] == [
+        f"{uuid(2)} was no longer on rented in run-003. In earlier runs, 2 GPUs vanished there."
+    ]
+    assert [(each["outcome"], each["notes"]) for each in report.to_dict()["gpus"]] == [("new", [])] * 3
+    assert "an earlier visit" not in report._repr_html_()

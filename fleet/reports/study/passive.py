@@ -55,12 +55,14 @@ def _finding(results: Sequence[Matching], found: Outcome) -> Finding:
     topic, said = _SAID[found]
     subject = f"{results[0].model}, {results[0].protocol}"
     figures = [
-        f"{PLACEMENTS[each.placement]}: {tally(each.correct, each.total)}" for each in results if each.total
+        f"{PLACEMENTS[each.placement]} {tally(each.correct, each.total)}" for each in results if each.total
     ]
     if not figures:
         return Finding("info", topic, f"{subject}: {results[0].reason} {said}")
     dies = counted(max(each.chips for each in results), "die")
-    return Finding("info", topic, f"{subject}: the right one of {dies} ({'; '.join(figures)}). {said}")
+    return Finding(
+        "info", topic, f"{subject}: {said} Right answers among {dies}, by process: {'; '.join(figures)}."
+    )
 
 
 def _evidence(results: Sequence[Matching]) -> Iterator[Block]:
