@@ -15,6 +15,7 @@ from fleet.planning.reading import parse_json, read_text
 from fleet.planning.values import quoted, suggest
 from fleet.records import Row
 from fleet.store.dataset import Dataset
+from fleet.store.partitions import run_order
 
 _DIGEST = "fingerprint_sha256"
 
@@ -51,6 +52,7 @@ class _Configuration:
 class _Side:
     by_host: dict[str, _Configuration]
     is_run: bool = False
+    notes: list[str] = field(default_factory=list)
 
 
 def config_hash(fields: Mapping[str, Any]) -> str:
@@ -74,7 +76,8 @@ def compare(a: str | Path, b: str | Path, *, dataset: str | Path = DEFAULT_DATAS
     only_in_a = [host for host in ours if by_name and host not in theirs]
     only_in_b = [host for host in theirs if by_name and host not in ours]
     same = not (only_in_a or only_in_b or any(pair.differences for pair in pairs))
-    notes = dict.fromkeys(note for both in paired for each in both for note in each.notes)
+    noted: list[_Configuration | _Side] = [*(each for both in paired for each in both), left, right]
+    notes = dict.fromkeys(note for each in noted for note in each.notes)
     return Comparison(same, pairs, only_in_a, only_in_b, list(notes))
 
 
@@ -94,12 +97,14 @@ def _side(given: str | Path, dataset: str | Path) -> _Side:
     if isinstance(given, Path) or "/" in given or given.lower().endswith(".json"):
         return _Side({str(given): _envelope(Path(given))})
     stored = Dataset(dataset)
-    taken = stored.arrow("hosts", ["host", "run_id", "measured_at"]).sort_by("measured_at").to_pylist()
+    lenient = stored.skipping_damage()
+    taken = lenient.arrow("hosts", ["host", "run_id", "measured_at"]).sort_by("measured_at").to_pylist()
     latest_run = {row["host"]: row["run_id"] for row in taken}
     runs = {row["run_id"]: row["run_id"] for row in taken}
     if taken:
         runs["latest"] = taken[-1]["run_id"]
     host, _, run = given.rpartition("@") if "@" in given[1:] else ("", "", given)
+    wants_latest = given in latest_run or run == "latest"
     if given in latest_run:
         if given in runs:
             message = f"{quoted(given)} is both a host and a run."
@@ -107,6 +112,10 @@ def _side(given: str | Path, dataset: str | Path) -> _Side:
         host, run = given, latest_run[given]
     elif host and run == "latest":
         run = latest_run.get(host, "")
+    for damage in lenient.skipped:
+        # It may hold what was asked for, or a later reading.
+        if run not in runs or (wants_latest and run_order(damage.run_id or "") > run_order(runs[run])):
+            raise damage
     rows = stored.arrow("hosts", run_id=runs[run], host=host or None).to_pylist() if run in runs else []
     if not rows:
         raise InputError(
@@ -116,7 +125,8 @@ def _side(given: str | Path, dataset: str | Path) -> _Side:
         )
     # Of a host that was read twice in the run, the later reading stays.
     rows.sort(key=itemgetter("host", "step"))
-    return _Side({row["host"]: _stored(row) for row in rows}, is_run=not host)
+    notes = [f"{damage.message} This comparison does not need it." for damage in lenient.skipped]
+    return _Side({row["host"]: _stored(row) for row in rows}, not host, notes)
 
 
 def _stored(row: Row) -> _Configuration:

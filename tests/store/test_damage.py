@@ -10,7 +10,7 @@ from fleet import StoreError
 from fleet.store.dataset import Dataset
 from fleet.store.file_names import appended_name
 from tests.rig import command
-from tests.rig.dies import store, visits
+from tests.rig.dies import configuration, store, visits
 from tests.rig.tables import START, append_each, numbers
 
 LITTER = ["Thumbs.db", "desktop.ini", ".DS_Store", "._part-1.parquet", "Icon\r", "a.parquet:Zone.Identifier"]
@@ -145,3 +145,16 @@ def test_a_report_names_what_it_is_without(tmp_path, kind):
     assert [each["run_id"] for each in report["provenance"]["runs"]] == ["run-001", "run-002"]
     assert [each["path"] for each in report["provenance"]["skipped"]] == [str(path.relative_to(tmp_path))]
     assert any(path.name in each["text"] and each["level"] == "warning" for each in report["findings"])
+
+
+def test_configurations_are_compared_unless_the_damaged_file_may_hold_them(tmp_path):
+    hosts = [configuration("a", 0), configuration("old", 0), configuration("a", 1), configuration("a", 2)]
+    data = store(tmp_path, hosts=hosts)
+    (middle,) = tmp_path.glob("hosts/run_id=run-001/*.parquet")
+    middle.write_text("cut off")
+    for side in ("a", "latest", "old@run-000"):
+        (note,) = library.compare(side, side, dataset=data).notes
+        assert middle.name in note
+    for side in ("old", "run-001", "a@run-001"):
+        with pytest.raises(StoreError, match=middle.name):
+            library.compare(side, "a", dataset=data)
