@@ -7,9 +7,10 @@ import sys
 import pytest
 
 from tests.rig.command import FLEET, fleet
+from tests.rig.dies import store, visits
 
 CRASHING = """
-import ctypes, sys, typer
+import ctypes, sys, threading, typer
 import fleet.cli
 
 def compare(*_, **__):
@@ -32,6 +33,7 @@ def finished(command, **options):
         ("1 / 0", 70, "ZeroDivisionError"),
         ("compare()", 70, "RecursionError"),
         ("bytearray(1 << 60)", 70, "[out-of-memory]"),
+        ("threading.stack_size(1 << 50); threading.Thread().start()", 70, "[out-of-memory]"),
         ("raise EOFError", 70, "[internal-error]"),
         ("raise typer.Abort", 70, "[internal-error]"),
         ("sys.exit(0)", 70, "[internal-error]"),
@@ -90,6 +92,15 @@ def test_endless_input_is_refused_under_a_memory_cap(command):
     result = finished(["sh", "-c", f"ulimit -d 800000; {command} --dry-run", "sh", *FLEET])
     assert result.returncode == 2
     assert "[too-large]" in result.stderr
+
+
+@pytest.mark.parametrize("value", ["{}", '"ab"'])
+def test_an_enrolment_of_small_values_is_refused_before_it_is_parsed(value, tmp_path):
+    data = store(tmp_path, visits(range(1)))
+    command = f"""(echo [; yes '{value},' | head -c 90M) | "$@" verify --run latest --enrolment /dev/stdin"""
+    result = finished(["sh", "-c", f"ulimit -d 800000; {command} --dataset {data}", "sh", *FLEET])
+    assert result.returncode == 2
+    assert "lists, objects and strings" in result.stderr
 
 
 def test_an_inventory_may_be_piped_in():

@@ -87,7 +87,7 @@ def _explain(error: BaseException, status: int) -> None:
         print_error(error)
     elif _is_usage_error(error):
         error.show()  # type: ignore[attr-defined]
-    elif isinstance(error, MemoryError):
+    elif isinstance(error, MemoryError) or error.args == ("can't start new thread",):
         print_error(FleetError("out-of-memory", "fleet ran out of memory.", "No result was reached."))
     elif isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
         print_error(FleetError("disk-full", f"A write failed: {error.strerror}.", "Free some space."))

@@ -54,6 +54,10 @@ def local_folder(address: str | Path) -> Path | None:
         raise StoreError("bad-dataset", "The dataset's location is empty.", "Give a folder or a URI.")
     if _URI.fullmatch(str(address)):
         return None
+    if broken := re.match(r"(s3|gs|gcs|abfss?|hdfs):/", str(address)):
+        # pathlib makes this of a URI. As a folder's name, its credentials would be shown and stored.
+        message = f"The dataset's location begins with {broken[0]}, which lacks a slash."
+        raise StoreError("bad-dataset", message, f"Write {broken[0]}/, and in Python give it as a str.")
     folder = Path(address).expanduser().resolve()
     if re.search("[\ud800-\udfff]", str(folder)):
         raise StoreError("bad-dataset", f"{folder} is not a UTF-8 path.", "Rename it, or use a UTF-8 locale.")

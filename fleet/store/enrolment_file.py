@@ -13,7 +13,7 @@ from fleet.records import Row
 FILE_VERSION = 1
 MAX_BYTES = 256 << 20
 MOST_VALUES = 16_000_000
-MOST_CONTAINERS = 1_000_000
+MOST_BESIDE_NUMBERS = 2_000_000
 _HINT = "Such files come from `fleet dies export`."
 
 
@@ -75,9 +75,9 @@ def write_enrolments(path: Path, rows: list[Row]) -> None:
 def read_enrolments(path: Path) -> list[Row]:
     try:
         text = read_text(path, MAX_BYTES)
-        # Parsed, an empty list or object takes twenty times its length.
-        if text.count("{") + text.count("[") > MOST_CONTAINERS:
-            raise unusable(path, f"it has more than {MOST_CONTAINERS:,} lists and objects")
+        # Parsed, an empty list or object, or a short string, takes twenty times its length.
+        if text.count("{") + text.count("[") + text.count('"') // 2 > MOST_BESIDE_NUMBERS:
+            raise unusable(path, f"it has more than {MOST_BESIDE_NUMBERS:,} lists, objects and strings")
         document = parse_json(text, str(path), MOST_VALUES)
         if _Version.model_validate(document).fleet_enrolments > FILE_VERSION:
             raise unusable(path, "a newer fleet wrote it")

@@ -1,5 +1,7 @@
 """Azure's addresses and its lack of a move. Nothing here contacts a server."""
 
+from pathlib import Path
+
 import pytest
 from pyarrow import fs
 
@@ -32,6 +34,12 @@ def test_a_token_is_in_no_message():
         Dataset(address)
     assert "hush" not in str(caught.value)
     assert "hush" not in without_credentials(f"GET /box?{TOKEN} failed for sig hush+hush=", address)
+
+
+def test_a_uri_that_was_made_a_path_names_no_folder():
+    with pytest.raises(StoreError, match="lacks a slash") as caught:
+        Dataset(Path(f"abfs://box/data?{TOKEN}"))
+    assert "hush" not in str(caught.value)
 
 
 def test_a_file_system_that_cannot_move_holds_a_dataset(tmp_path):
