@@ -60,9 +60,7 @@ def _finding(results: Sequence[Matching], found: Outcome) -> Finding:
     if not figures:
         return Finding("info", topic, f"{subject}: {results[0].reason} {said}")
     dies = counted(max(each.chips for each in results), "die")
-    return Finding(
-        "info", topic, f"{subject}: {said} Right answers among {dies}, by process: {'; '.join(figures)}."
-    )
+    return Finding("info", topic, f"{subject}: {said} Right answers among {dies}: {'; '.join(figures)}.")
 
 
 def _evidence(results: Sequence[Matching]) -> Iterator[Block]:
