@@ -5,7 +5,7 @@ from dataclasses import replace
 from importlib import import_module
 from multiprocessing.pool import ThreadPool
 
-from fleet.reports.document import Note, Report, Section, by_urgency
+from fleet.reports.document import Note, Report, Section, Table, by_urgency
 from fleet.reports.kinds import KINDS
 from fleet.reports.provenance import provenance
 from fleet.reports.source import SeveralDatasets, Source
@@ -41,6 +41,15 @@ def _among_all(kind: str, source: Source) -> Report:
         return Report(kind, {}, reason=str(refusal))
 
 
+def _as_part(section: Section, title: str) -> Section:
+    """A table that fills its own page is folded here, or it would bury the other reports."""
+    blocks = [
+        replace(block, open_rows=Table.open_rows) if isinstance(block, Table) else block
+        for block in section.blocks
+    ]
+    return Section(section.title, blocks, title)
+
+
 def _all(source: Source) -> Report:
     # What both threads need is loaded before there are two.
     _ = source.sources, [_builder(kind) for kind in KINDS]
@@ -51,9 +60,7 @@ def _all(source: Source) -> Report:
         pooling.get()
     reports = {kind: early.get(kind) or _among_all(kind, source) for kind in KINDS}
     findings = dict.fromkeys(finding for report in reports.values() for finding in report.findings)
-    sections = [
-        replace(section, part=report.title) for report in reports.values() for section in report.sections
-    ]
+    sections = [_as_part(section, report.title) for report in reports.values() for section in report.sections]
     absent = [Note(f"{kind}: {report.reason}") for kind, report in reports.items() if report.reason]
     if absent:
         sections.append(Section("Not in this data", absent))
