@@ -11,7 +11,7 @@ from fleet.campaign.fanout import FanOut
 from fleet.campaign.options import Options
 from fleet.campaign.progress.machine import machine_id
 from fleet.campaign.progress.saved import Part, SavedRun, saved_runs
-from fleet.campaign.progress.summary import RunSummary, summarise
+from fleet.campaign.progress.summary import RunSummary, summarise, with_damage
 from fleet.campaign.progress.tally import Tally
 from fleet.campaign.restart.consent import check_consent_holds, get_consent, terms_of
 from fleet.errors import InputError
@@ -153,11 +153,12 @@ def status(run_id: str | None, dataset: "Dataset") -> RunSummary:
 
 def all_runs(dataset: "Dataset") -> list[RunSummary]:
     """The status of every campaign of the dataset, oldest first."""
+    dataset = dataset.skipping_damage()
     run_ids, summaries = sorted(_run_ids(dataset)), []
     for start in range(0, len(run_ids), RUNS_READ_AT_ONCE):
         tallies = Tally.read_many(dataset, run_ids[start : start + RUNS_READ_AT_ONCE])
         summaries += [_standing(dataset, SavedRun(run_id), tally) for run_id, tally in tallies.items()]
-    return summaries
+    return [with_damage(each, dataset.skipped) for each in summaries]
 
 
 def expand_hosts(hosts: Sequence[Host], options: Options) -> tuple[Host, ...]:

@@ -131,6 +131,9 @@ def print_runs(summaries: "list[RunSummary]") -> None:
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     for row in rows:
         print("  ".join(map(str.ljust, row, widths)).rstrip())
+    # A failure of no host is one of the dataset.
+    for failure in (each for run in summaries for each in run.failures if not each.hosts):
+        print(printable(f"[{failure.code}] {failure.message} {failure.hint}"))
 
 
 def print_plan(plan: "Plan", file: TextIO | None = None, ssh_config: Path | None = None) -> None:

@@ -241,6 +241,7 @@ def test_dry_run_shows_the_plan_and_touches_nothing(dataset):
         (["--option", "epochs=1", "--option", "epochs=2"], "two values"),
         (["--fanout", "0"], "fan-out"),
         (["--ssh-config", "absent"], "no SSH configuration"),
+        (["--ssh-config", "/dev/zero", "--dry-run", "127.0.0.1"], "no SSH configuration"),
     ],
 )
 def test_bad_options_are_named_before_anything_runs(dataset, arguments, cause):

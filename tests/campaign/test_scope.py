@@ -150,6 +150,6 @@ def test_a_run_has_its_scope_by_the_time_that_it_is_announced(dataset):
         raise KeyboardInterrupt
 
     with pytest.raises(KeyboardInterrupt):
-        library.run("config", dataset=dataset, on_event=interrupt)
-    assert list(table(dataset, "scopes")["host"]) == ["local"]
-    assert library.resume(dataset=dataset).ok
+        fleet.run("config", dataset=dataset, on_event=interrupt)
+    assert list(Dataset(dataset).read("scopes")["host"]) == ["local"]
+    assert fleet.resume(dataset=dataset).ok

@@ -32,6 +32,7 @@ FAULTS = (*FATAL, "lost-worker", "lost-relay", *(f"dropped-{route}" for route in
 # Whether Ray's workers reach the hosts, and whether there is a cluster with the last two routes.
 SETUPS = ((True, True), (False, False), (True, False), (False, True))
 DROPS_IN_AN_ATTEMPT = 8
+LEAD = 1
 
 
 def survive(folder, faults, seed, setups=SETUPS, enough=lambda _: True):
@@ -158,6 +159,9 @@ class _Trial:
         for fault in sorted(faults, key=lambda fault: self.struck[fault] * (8 if "lost" in fault else 1)):
             # Ray's faults cut many connections, and cost a new worker.
             if "lost" in fault and self.struck[fault] * 40 > self.struck.total():
+                continue
+            # The routes that start slowly must get their turn too.
+            if self.struck[fault] > LEAD + min(self.struck[each] for each in faults if "dropped" in each):
                 continue
             if self._kill(self._victims(fault, controller)):
                 self.struck[fault] += 1

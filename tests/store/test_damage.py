@@ -158,3 +158,12 @@ def test_configurations_are_compared_unless_the_damaged_file_may_hold_them(tmp_p
     for side in ("old", "run-001", "a@run-001"):
         with pytest.raises(StoreError, match=middle.name):
             library.compare(side, "a", dataset=data)
+
+
+def test_the_list_of_runs_goes_on_past_a_damaged_run_and_names_its_file(tmp_path):
+    old, new = (library.run("config", dataset=tmp_path).run_id for _ in range(2))
+    (path,) = (tmp_path / "units" / f"run_id={old}").iterdir()
+    path.write_bytes(b"PAR1")
+    states = {run.run_id: (run.state, run.ok) for run in library.list_runs(dataset=tmp_path)}
+    assert states == {old: ("unknown", False), new: ("finished", True)}
+    assert path.name in command.fleet("status", "--all", "--dataset", tmp_path).stdout

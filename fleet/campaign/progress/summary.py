@@ -3,10 +3,11 @@
 import re
 from collections import defaultdict
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 from fleet.campaign.progress.tally import FailedUnit, Tally
+from fleet.store.damage import DamagedFile
 
 _ENDPOINT = re.compile(r"\S+:\d+\b|\bport \d+|\b\d+(?:\.\d+){3}\b|SHA256:\S+")
 
@@ -67,6 +68,17 @@ def summarise(
         failed=len(failed),
         failures=fold(failed),
         restarts=dict(restarts),
+    )
+
+
+def with_damage(summary: RunSummary, skipped: Iterable[DamagedFile]) -> RunSummary:
+    """A run's counts cannot be trusted if one of its files is unreadable."""
+    own = [each for each in skipped if each.run_id == summary.run_id]
+    failures = [FoldedFailure(each.code, each.message, each.hint, 0, (), (), ()) for each in own]
+    return (
+        replace(summary, state="unknown", ok=False, failures=(*failures, *summary.failures))
+        if own
+        else summary
     )
 
 

@@ -183,6 +183,6 @@ def _locked_key(text: str) -> Path | None:
         return Path(accepted[1])
     for file in map(Path, re.findall(r"Trying private key: (.*)\r", text)):
         with suppress(OSError):
-            if b"ENCRYPTED" in file.read_bytes():
+            if file.is_file() and b"ENCRYPTED" in file.read_bytes():
                 return file
     return None

@@ -11,7 +11,7 @@ from functools import partial
 from pathlib import Path
 from typing import TypeVar
 
-from fleet.errors import HostError, InputError
+from fleet.errors import HostError
 from fleet.records import Host
 from fleet.transport.access import Access
 from fleet.transport.channel import Channel
@@ -21,7 +21,7 @@ from fleet.transport.ssh.dial import UNKNOWN, dial, key_shown, way_in
 from fleet.transport.ssh.faults import LoginError
 from fleet.transport.ssh.known_hosts import fingerprint
 from fleet.transport.ssh.openssh import command, environment
-from fleet.transport.ssh.query import path_option
+from fleet.transport.ssh.query import client_for, path_option
 from fleet.transport.ssh.settings import Settings, settings_for
 
 # Only a login shows that a host has a question. So many are tried, and all the others if one of them has.
@@ -42,10 +42,7 @@ def early_login(host: Host, access: Access) -> Future[Channel] | None:
 
 @contextmanager
 def prepared_for_ssh(hosts: Sequence[Host], access: Access, confirm: Confirm | None) -> Iterator[Access]:
-    if access.ssh_config and not access.ssh_config.exists():
-        raise InputError(
-            "ssh-config", f"There is no SSH configuration at {access.ssh_config}.", "Check --ssh-config."
-        )
+    client_for(access)
     with closing(masters.private_folder()) as janitor:
         access = replace(access, folder=Path(janitor.folder))
         try:

@@ -25,7 +25,7 @@ def is_strong(key: paramiko.PKey) -> bool:
 
 
 def keys_for(settings: Settings) -> Generator[paramiko.PKey, None, None]:
-    for path in settings.key_files:
+    for path in filter(Path.is_file, settings.key_files):
         key = None
         with _reading, suppress(OSError):
             key = _key_in(path, path.stat().st_mtime_ns)

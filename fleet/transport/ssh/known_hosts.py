@@ -97,7 +97,7 @@ def read(path: Path) -> KnownHosts:
             old_version, file = _loaded.get(path) or ((), KnownHosts(path))
             if version == old_version:
                 return file
-            text = path.read_bytes()
+            text = path.read_bytes() if status.st_size else b""
         except OSError:
             return KnownHosts(path)
         if not (text.startswith(file.text) and file.text.endswith(b"\n")):

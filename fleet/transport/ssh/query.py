@@ -1,5 +1,6 @@
 """Asks `ssh -G` about hosts, as seldom as is safe: each call costs as much as our side of a whole login."""
 
+import os
 import re
 import shutil
 import subprocess
@@ -8,7 +9,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
 from pathlib import Path
 
-from fleet.errors import HostError
+from fleet.errors import HostError, InputError
 from fleet.transport.access import Access
 from fleet.transport.ssh.known_hosts import matches
 
@@ -61,6 +62,11 @@ class Client:
     """The system's `ssh`, if there is one. Hosts that its configuration treats alike share one answer."""
 
     def __init__(self, access: Access) -> None:
+        # ssh reads it many times, so a pipe will not do.
+        if (path := access.ssh_config) and not (path.is_file() or str(path) == os.devnull):
+            raise InputError(
+                "ssh-config", f"There is no SSH configuration file at {path}.", "Check --ssh-config."
+            )
         self._access = access
         self.program = shutil.which("ssh", path=access.environment().get("PATH"))
         self._lock = threading.RLock()
