@@ -12,6 +12,7 @@ from fleet.campaign.progress.tally import FailedUnit, Tally
 from fleet.dies.die import Gpu, Place
 from fleet.store.dataset import Dataset
 from fleet.store.partitions import run_order
+from fleet.store.units import WHOLE_HOST
 
 FINGERPRINTING = ("active", "stressed")
 UNFINISHED = "unfinished"
@@ -103,23 +104,27 @@ def _by_boot(found: Sequence[Template], places: dict[str | None, Place]) -> list
 
 
 def _unchecked(tally: Tally, found: Sequence[Template]) -> list[FailedUnit]:
-    measured = {(each.host, gpu) for each in found for gpu in (each.gpu_uuid, None)}
     checks = [step for step, probe in tally.probes.items() if probe in FINGERPRINTING]
     restarts = [
         step for step, probe in tally.probes.items() if probe == "reboot" and step < max(checks, default=0)
     ]
     # A GPU that did not come back from a restart was not checked, whatever it showed before.
-    if restarts:
-        measured &= {
-            (host, gpu)
-            for (host, index), step in tally.steps.items()
-            if index in checks and index > max(restarts)
-            for uuid, _ in step.done
-            for gpu in (uuid, None)
-        }
+    steps = [
+        (host, step)
+        for (host, index), step in tally.steps.items()
+        if index in checks and index > max(restarts, default=-1)
+    ]
+    done = {(host, gpu) for host, step in steps for gpu, _ in step.done if gpu}
+    fingerprinted = {(each.host, each.gpu_uuid) for each in found}
+    # A host that broke off may have GPUs that it never came to.
+    heard_out = {(host, None) for host, step in steps if step.is_settled and WHOLE_HOST not in step.failed}
+    measured = (done & fingerprinted) | heard_out
     failures = {
         (each.host, each.gpu): each for each in tally.failures() if (each.host, each.gpu) not in measured
     }
+    for host, gpu in sorted(done - fingerprinted):
+        reason = "The run holds no fingerprint of it that can be judged.", "Measure it again."
+        failures.setdefault((host, gpu), FailedUnit(host, 0, gpu, "no-fingerprints", *reason))
     hint = "Finish it with `fleet resume`."
     for host in tally.cut_short():
         unfinished = FailedUnit(host, 0, None, UNFINISHED, "The run stopped before it was done there.", hint)

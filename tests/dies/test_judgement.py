@@ -234,3 +234,25 @@ def test_a_swap_across_a_restart_is_seen_within_one_run(racks):
     )
     answer = fleet.census(run=run_id, dataset=racks.folder)
     assert [each.kind for each in answer.incidents] == ["swapped"]
+
+
+@pytest.mark.parametrize("command", ["enroll", "verify", "census"])
+def test_a_host_that_breaks_off_is_unchecked_and_has_lost_nothing(racks, command):
+    racks.enroll({"pod": [5, 6, 7]})
+    racks.run({"pod": [5]}, replicates=3)
+    racks.break_off("pod")
+    options = {"replace": True} if command == "enroll" else {}
+    assert found(racks.ask(command, **options)) == (3, [("unchecked", "pod")])
+    assert not racks.dies().retired_at.any()
+
+
+def test_a_host_that_breaks_off_in_its_repeats_has_been_checked(pods):
+    pods.run({"podA": [5]})
+    pods.break_off("podA", step=1)
+    assert found(pods.verify()) == (0, [])
+
+
+@pytest.mark.parametrize("columns", [{"values": []}, {"channel": "p1"}, {"source": "replayed"}])
+def test_a_result_with_no_fingerprint_to_judge_is_unchecked(pods, columns):
+    answer = pods.verify({"podA": [Card(7, "GPU-5", columns=columns)], "podB": [6]})
+    assert found(answer) == (3, [("unchecked", "podA")])

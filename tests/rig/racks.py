@@ -81,6 +81,12 @@ class Racks:
         self.latest = run_id
         return run_id
 
+    def break_off(self, host, step=0):
+        """The host's connection is lost in the latest run, with more units to come than it has stored."""
+        unit = self.store.rows("units", run_id=self.latest, host=host)[0]
+        whole_host = {"unit_id": "end", "gpu_uuid": None, "replicate": 0, "step": step, "expected": 99}
+        self.store.append("units", [unit | whole_host | _failure("connection-lost")])
+
     def _rows(self, card, slot, legacy, boot):
         take = next(self._takes)
         if isinstance(card.die, str):
