@@ -55,6 +55,6 @@ def export_dies(file: str | Path, names: Names = (), *, dataset: str | Path = DE
     from fleet.store.enrolment_file import write_enrolments
 
     enrolled = Register(Dataset(dataset)).required()
-    chosen = named(enrolled, names) if names else [die for die in enrolled if die.watch or not die.retired_at]
+    chosen = named(enrolled, names) if names else [die for die in enrolled if die.is_sought]
     write_enrolments(Path(file), [to_row(die, template) for die in chosen for template in die.templates])
     return [die.label for die in chosen]

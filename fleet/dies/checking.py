@@ -63,7 +63,7 @@ def _gallery(inquiry: Inquiry, file: str | Path | None) -> list[Die]:
 
 
 def _protocol(dies: Sequence[Die], or_better: bool = False) -> str:
-    protocol = protocol_for(die.protocols for die in dies if die.watch or not die.retired_at)
+    protocol = protocol_for(die.protocols for die in dies if die.is_sought)
     return BOTH if or_better and protocol == PUBLISHED else protocol
 
 

@@ -83,6 +83,11 @@ class Die:
             load=lambda: sound,
         )
 
+    @property
+    def is_sought(self) -> bool:
+        """Whether checks look for it: it is in service, or watched."""
+        return self.watch or not self.retired_at
+
     @cached_property
     def templates(self) -> list[Template]:
         """One for each family of protocols, the best first."""

@@ -41,9 +41,7 @@ def enroll(inquiry: Inquiry, wishes: Wishes) -> Enrolments:
             g.place.host for g in judgement.sighting.gpus if g.place.host and _unfit(g, account.calibrations)
         }
 
-    protocol = protocol_for(
-        [[TUNED], *(die.protocols for die in account.register.dies if not die.retired_at)]
-    )
+    protocol = protocol_for([[TUNED], *(die.protocols for die in account.register.dies if die.is_sought)])
     judgements = inquiry.judged(ENROLL, replicates=ENROLMENT_PROCESSES, protocol=protocol, also_doubted=noisy)
     sightings = [each.sighting for each in judgements]
     sighting = sightings[0] if len(sightings) == 1 else merged(sightings, latest_only=True)

@@ -55,6 +55,7 @@ def _protocols(judgement: Judgement, hosts: set[str]) -> Iterator[Collection[str
         yield from ([template.kind.protocol] for template in each.gpu.templates)
         if each.expected and each.expected.die.enrolled:
             yield each.expected.die.protocols
+    yield from (each.comparison.die.protocols for each in judgement.watched)
 
 
 def _prove(judgement: Judgement, live: Live) -> bool:

@@ -153,7 +153,7 @@ class _Boot:
         )
 
         in_pairs = {gpu.name for each in census.duplicates for gpu in each.gpus}
-        accused = {each.match.gpu for each in watched}
+        accused = {each.match.gpu for each in watched if each.comparison.answer == "same"}
         present = {each.found.die for each in matches if each.found}
         for each in matches:
             explained = each.gpu in accused or each.gpu.name in in_pairs

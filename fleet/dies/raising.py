@@ -87,7 +87,8 @@ def of_watched(sighted: Sighted) -> Incident:
         )
     if sighted.by_score:
         return _suspect(gpu, compared)
-    reason = "It ran at another clock than a watched die was enrolled at, so that die cannot be ruled out."
+    other = "under another protocol" if compared.verdict.score is None else "at another clock"
+    reason = f"It was measured {other} than a watched die, so that die cannot be ruled out."
     return about("doubtful", gpu, None, wording.unjudged(gpu, reason))
 
 

@@ -4,15 +4,15 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from fleet.analysis.verdicts.calibration import Calibration
-from fleet.analysis.verdicts.decision import clocks_differ
-from fleet.dies.die import Comparison, Die
+from fleet.analysis.verdicts.decision import clocks_differ, comparable
+from fleet.dies.die import Comparison, Die, counterparts
 from fleet.dies.matching import Match, candidates, is_sure, overruled, unsure
 from fleet.dies.settled import SettledPairs
 
 
 @dataclass(frozen=True)
 class Sighted:
-    """A GPU that is, or may be, a watched die. If not `by_score`, only its clock keeps the question open."""
+    """A GPU that is, or may be, a watched die. If not `by_score`, its clock or protocol leaves that open."""
 
     match: Match
     comparison: Comparison
@@ -56,17 +56,19 @@ def look_for_watched(
     strangers = [each for each in others if not (each.found or each.expected or each.gpu in sighted)]
     return [
         *sighted.values(),
-        *_at_other_clocks(strangers, [d for d in watched if d not in present], calibrations),
+        *_not_ruled_out(strangers, [d for d in watched if d not in present], calibrations),
     ]
 
 
-def _at_other_clocks(
+def _not_ruled_out(
     strangers: Sequence[Match], watched: Sequence[Die], calibrations: Sequence[Calibration]
 ) -> Iterator[Sighted]:
-    by_clock = {(die.model, die.templates[0].sm_clock_mhz): die for die in watched}
-    for each in strangers:
-        apart = (die for die in by_clock.values() if clocks_differ(die.templates[0], each.gpu.best))
-        for compared in (Comparison.of(die, each.gpu, calibrations) for die in apart):
-            if compared.answer == "inconclusive" and compared.verdict.score is not None:
-                yield Sighted(each, compared, by_score=False)
-                break
+    sorts = {(die.model, die.protocols, die.templates[0].sm_clock_mhz): die for die in watched}
+    for each in (each for each in strangers if not each.gpu.best.impairment):
+        for die in sorts.values():
+            known, seen = counterparts(die, each.gpu)
+            if clocks_differ(known, seen) or not comparable(known, seen):
+                compared = Comparison.of(die, each.gpu, calibrations)
+                if compared.answer == "inconclusive":
+                    yield Sighted(each, compared, by_score=False)
+                    break

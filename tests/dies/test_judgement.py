@@ -256,3 +256,13 @@ def test_a_host_that_breaks_off_in_its_repeats_has_been_checked(pods):
 def test_a_result_with_no_fingerprint_to_judge_is_unchecked(pods, columns):
     answer = pods.verify({"podA": [Card(7, "GPU-5", columns=columns)], "podB": [6]})
     assert found(answer) == (3, [("unchecked", "podA")])
+
+
+def test_a_stranger_that_resembles_a_watched_die_never_verifies(racks):
+    banned = [1007 + 10 * number for number in range(40)]
+    racks.enroll({"banned": banned}, watch=True)
+    hosts = {"new": [Card(1007, "GPU-new"), *range(2004, 2604, 10)]}
+    for _ in range(2):
+        assert "doubtful" in [
+            each.kind for each in racks.verify(hosts).incidents if each.gpu_uuid == "GPU-new"
+        ]

@@ -134,3 +134,13 @@ def test_the_slack_example_posts_hosts_text_as_text(folder, night):
     ((path, message),) = posts
     assert (path, outcome.hook_error) == ("/services/token", None)
     assert "on &lt;!channel&gt;" in message["text"] and "are one die" in message["text"]
+
+
+def test_a_watched_die_of_another_protocol_is_looked_for(folder, night):
+    inventory = live_inventory(folder, {"old": [{"die": 1}]})
+    run = fleet.run("active", inventory=inventory, replicates=3, options={"protocol": "published"})
+    fleet.enroll(run=run.run_id, label="banned", watch=True)
+    fleet.retire("banned")
+    hosts = {"new": [{"die": 1, "uuid": uuid_of(9)}]}
+    assert kinds(night(hosts)[1]) == [("watched", "banned")]
+    assert [each.kind for each in fleet.enroll(inventory=inventory).incidents] == ["watched"]
