@@ -128,7 +128,7 @@ class Account:
             run for run in unfinished if self.history.arrow("units", ["run_id"], run_id=run, since=times[run])
         }
 
-    def remembered(self, before: str, enrolled: Collection[str]) -> list[Die]:
+    def last_found(self, before: str) -> list[Die]:
         earlier = [run for run in self.checked_runs() if run_order(run) < run_order(before)]
         if not self._memory.runs <= set(earlier):
             self._memory = Memory(self.history)
@@ -139,7 +139,7 @@ class Account:
             count = next((at for at, run in enumerate(new) if run not in judged), len(new)) or 1
             batch, new = new[:count], new[count:]
             self._memory.take_in(batch, self.record(batch, COLUMNS)["verdicts"])
-        return self._memory.dies(enrolled)
+        return self._memory.dies()
 
 
 @dataclass
@@ -147,17 +147,23 @@ class _Past:
     account: Account
     run_id: str
     enrolled: set[str]
-    _remembered: list[Die] | None = None
+    _found: list[Die] | None = None
+
+    def last_found(self) -> list[Die]:
+        # No cached_property: in Python 3.11 it locks the whole class, and this may wait for the account.
+        if self._found is None:
+            self._found = self.account.last_found(self.run_id)
+        return self._found
 
     def remembered(self) -> list[Die]:
-        # No cached_property: in Python 3.11 it locks the whole class, and this may wait for the account.
-        if self._remembered is None:
-            self._remembered = self.account.remembered(self.run_id, self.enrolled)
-        return [die for die in self._remembered if die.templates]
+        return [die for die in self._unenrolled(self.last_found()) if die.templates]
+
+    def _unenrolled(self, dies: Sequence[Die]) -> list[Die]:
+        return [die for die in dies if not die.enrolled and die.die_id not in self.enrolled]
 
     def lost(self, sighting: Sighting) -> list[Incident]:
         """The GPUs whose earlier measurements were needed, and lie in a damaged file."""
-        latest = {die.gpu_uuid: die for die in self._remembered or ()}
+        latest = {die.gpu_uuid: die for die in self._unenrolled(self._found or ())}
         lost = {uuid: die for uuid, die in latest.items() if not die.templates}
         return [
             Incident(

@@ -43,8 +43,11 @@ REPORT = Question("on enrolled hosts")
 class Past(Protocol):
     """What earlier runs established. Each is asked only when it matters."""
 
+    def last_found(self) -> list[Die]:
+        """Every die, where and when it was last measured beyond dispute."""
+
     def remembered(self) -> list[Die]:
-        """The dies that are not enrolled, each as it was last measured beyond dispute."""
+        """Those of them that are not enrolled."""
 
     @property
     def settled(self) -> SettledPairs: ...
@@ -142,7 +145,7 @@ class _Boot:
         matches, missing = match(self.gpus, self.dies, self.homes, self.calibrations)
         for each in matches:
             each.unknown = self._is_unknown(each)
-        missing += self._against_earlier_runs([each for each in matches if _is_stranger(each)])
+        missing += self._against_earlier_runs(matches)
         census = count(matches, self.calibrations, self.past)
         watched = look_for_watched(matches, self.dies, self.calibrations, lambda: self.past.settled)
         judgement.matches, judgement.missing, judgement.census, judgement.watched = (
@@ -172,23 +175,40 @@ class _Boot:
         where = {"everywhere": True, "on enrolled hosts": bool(home and home.dies), "nowhere": False}
         return where[self.question.strangers]
 
-    def _against_earlier_runs(self, strangers: list[Match]) -> list[tuple[Place, Die]]:
-        if not strangers or self.question.strangers == "everywhere":
+    def _against_earlier_runs(self, matches: list[Match]) -> list[tuple[Place, Die]]:
+        """Settles what the enrolments leave open. Returns the dies that unenrolled hosts have lost."""
+        held = {at for at, home in self.homes.items() if self.question.standing_since and not home.dies}
+        asked = [each for each in matches if _is_stranger(each) or each.gpu.place in held]
+        if not asked or self.question.strangers == "everywhere":
             return []
-        dies, gpus = self.remembered(), [each.gpu for each in strangers]
+        dies = self.remembered()
+        standing = self._standing(dies, held) if held else {}
+        claimed = {one.die: None for each in asked for one in (each.expected, each.found) if one}
+        again, missing = match([each.gpu for each in asked], [*dies, *claimed], standing, self.calibrations)
+        for each, found in zip(asked, again, strict=True):
+            if _is_stranger(each):
+                each.expected, each.found = found.expected, found.found
+                each.or_instead_of = found.or_instead_of
+                # Among unenrolled dies, only a match is worth a word.
+                if (like := found.resembles) and (like.verdict.score or 0) <= (like.verdict.threshold or 0):
+                    each.resembles = each.resembles or like
+            elif found.answer == "different" != each.answer:
+                each.expected, each.or_instead_of = found.expected, found.or_instead_of
+        present = {each.die for each in matches}
+        return [(place, die) for place, die in missing if die not in present]
+
+    def _standing(self, remembered: list[Die], held: set[Place]) -> dict[Place, Home]:
+        """What these hosts have shown. That includes dies enrolled under another name of the host."""
+        enrolled = {die.die_id: die for die in self.dies if not die.retired_at}
+        shown = [*remembered, *(die for die in self.past.last_found() if die.die_id in enrolled)]
         standing = homes(
-            self.judgement.sighting, self.gpus, standing_dies(dies, self.question.standing_since)
+            self.judgement.sighting, self.gpus, standing_dies(shown, self.question.standing_since)
         )
-        unenrolled: dict[Place, Home] = {at: home for at, home in standing.items() if not self.homes[at].dies}
-        again, missing = match(gpus, dies, unenrolled, self.calibrations)
-        for each, found in zip(strangers, again, strict=True):
-            each.expected, each.found, each.or_instead_of = found.expected, found.found, found.or_instead_of
-            # Among unenrolled dies, only a match is worth a word.
-            if found.resembles and (found.resembles.verdict.score or 0) <= (
-                found.resembles.verdict.threshold or 0
-            ):
-                each.resembles = each.resembles or found.resembles
-        return missing
+        return {
+            at: replace(standing[at], dies=[enrolled.get(die.die_id, die) for die in standing[at].dies])
+            for at in standing
+            if at in held
+        }
 
 
 def _is_stranger(each: Match) -> bool:

@@ -1,7 +1,7 @@
-"""The dies that are not enrolled, each as it was last measured beyond dispute."""
+"""The dies that earlier runs found, each as it was last measured beyond dispute."""
 
 from collections import defaultdict
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from functools import partial
 
 import pyarrow as pa
@@ -33,25 +33,20 @@ class Memory:
         self.runs.update(run_ids)
         if not verdicts:
             return
-        found, enrolled, answers, runs = (
-            listed(verdicts[name]) for name in ("found_id", "die_id", "verdict", "run_id")
-        )
+        found, answers, runs = (listed(verdicts[name]) for name in ("found_id", "verdict", "run_id"))
         order = {run: run_order(run) for run in run_ids}
         undisputed = [at for at, answer in enumerate(answers) if found[at] and answer in ("same", "new")]
         latest = {found[at]: at for at in sorted(undisputed, key=lambda at: order[runs[at]])}
         self._first |= {found[at]: runs[at] for at in undisputed if answers[at] == "new"}
-        for die_id in latest:
-            self._dies.pop(die_id, None)
-        unenrolled = sorted(
-            (at for at in latest.values() if not enrolled[at]), key=lambda at: order[runs[at]]
-        )
-        for row in to_rows(verdicts.take(array(unenrolled, pa.int64()))):
+        in_order = sorted(latest.values(), key=lambda at: order[runs[at]])
+        for row in to_rows(verdicts.take(array(in_order, pa.int64()))):
+            self._dies.pop(row["found_id"], None)
             self._dies[row["found_id"]] = self._die(row)
         self._sittings.clear()
 
-    def dies(self, enrolled: Collection[str]) -> list[Die]:
-        """Oldest first."""
-        return [die for die_id, die in self._dies.items() if die_id not in enrolled]
+    def dies(self) -> list[Die]:
+        """Oldest first. `enrolled` says whether each was so at the time."""
+        return list(self._dies.values())
 
     def _die(self, row: Row) -> Die:
         return Die(
@@ -60,7 +55,7 @@ class Memory:
             label=row["gpu_uuid"],
             place=Place(row["host"], row["machine"]),
             replayed=row["source"] == "replayed",
-            enrolled=False,
+            enrolled=bool(row["die_id"]),
             first_run_id=self._first.get(row["found_id"]),
             load=partial(self._templates, row["run_id"], row["host"], row["gpu_uuid"], row["boot"]),
         )

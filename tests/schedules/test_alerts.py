@@ -144,3 +144,13 @@ def test_a_watched_die_of_another_protocol_is_looked_for(folder, night):
     hosts = {"new": [{"die": 1, "uuid": uuid_of(9)}]}
     assert kinds(night(hosts)[1]) == [("watched", "banned")]
     assert [each.kind for each in fleet.enroll(inventory=inventory).incidents] == ["watched"]
+
+
+def test_a_host_that_was_enrolled_under_another_name_is_held_to_its_dies(folder, night):
+    both = [{"die": 1}, {"die": 2}]
+    fleet.enroll(inventory=live_inventory(folder, {"address": both, "spare": [{"die": 4}]}), label="card")
+    assert [night({"pod": both})[1] for _ in range(2)] == [[], []]
+    assert kinds(night({"pod": [{"die": 1}]})[1]) == [("missing", "card-2")]
+    for other in (3, 4):
+        assert kinds(night({"pod": [{"die": 1}, {"die": other}]})[1]) == [("swapped", "card-2")]
+    assert night({"pod": [{"die": 1}], "second": [{"die": 2}]})[1] == []
