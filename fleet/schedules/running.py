@@ -44,6 +44,8 @@ class ScheduledRun:
         self.succeeded = 0
         self.spared: list[str] = []
         self.failures: list[str] = []
+        # The hosts and error codes that `failures` tells of.
+        self.noted: set[tuple[str | None, str | None]] = set()
         self.skipped: list[str] = []
         # For each GPU that was busy, the line that says so.
         self.busy: dict[str, str] = {}
@@ -83,19 +85,24 @@ class ScheduledRun:
         """Of the GPUs that were busy, it names only these."""
         news = self.judgement.news if self.judgement else []
         incidents = [each for each in news if each.cause != BUSY or _gpu(each.host, each.gpu_uuid) in busy]
-        doubts = [each for each in incidents if each.kind in ("missing", "doubtful") and each.cause != BUSY]
-        doubts += [each for each in incidents if each.cause == "damaged-file"]
+        doubts = [
+            e for e in incidents if e.status and not _is_mismatch(e) and (e.host, e.cause) not in self.noted
+        ]
         return Outcome(
             self.schedule.name,
             self.schedule.underway.run_id if self.schedule.underway else None,
             self.schedule.order.dataset,
             datetime.now(UTC),
             self.succeeded,
-            failures=(*self.failures, *busy.values(), *(f"[{each.kind}] {each.message}" for each in doubts)),
+            failures=(
+                *self.failures,
+                *busy.values(),
+                *(f"[{e.kind}] {e.message}" for e in doubts if e.cause != BUSY),
+            ),
             mismatches=tuple({each.message: None for each in incidents if _is_mismatch(each)}),
             incidents=tuple(incidents),
             skipped=tuple(self.skipped),
-            lacks_results=bool(self.failures),
+            lacks_results=bool(self.failures or self.busy),
         )
 
     def _measure(self) -> RunSummary:
@@ -134,6 +141,7 @@ class ScheduledRun:
     def _note(self, summary: RunSummary) -> None:
         self.succeeded = summary.succeeded
         for failure in (each for each in summary.failures if each.code != BUSY):
+            self.noted |= {(host, failure.code) for host in failure.hosts}
             # The run saw a spared host without its `reboot` entry; the real cause is already noted.
             spared = self.spared if failure.code == "no-reboot-entry" else []
             if hosts := ", ".join(host for host in failure.hosts if host not in spared):
