@@ -16,7 +16,16 @@ from fleet.dies.measuring import UNWRITABLE
 from fleet.dies.memory import COLUMNS, Memory
 from fleet.dies.raising import subject
 from fleet.dies.register import Register
-from fleet.dies.rows import TABLES, Record, as_record, incidents_of, judged_at, read_record, says_the_same
+from fleet.dies.rows import (
+    TABLES,
+    Record,
+    adds_nothing,
+    as_record,
+    incidents_of,
+    judged_at,
+    read_record,
+    says_the_same,
+)
 from fleet.dies.settled import SettledPairs, read_settled
 from fleet.dies.sightings import FINGERPRINTING, Sighting, read_sighting
 from fleet.errors import StoreError
@@ -60,8 +69,11 @@ class Account:
     def past(self, run_id: str, dies: Sequence[Die] = ()) -> "_Past":
         return _Past(self, run_id, {die.die_id for die in dies})
 
-    def keep(self, judgement: Judgement) -> None:
-        """Store a judgement, unless the run's latest says the same. Where that fails, it still stands."""
+    def keep(self, judgement: Judgement, only_adding: bool = False) -> None:
+        """Store a judgement, unless the run's latest says the same. Where that fails, it still stands.
+
+        `only_adding` is for an asker that expects less of the hosts, whose silence must not undo an incident.
+        """
         run_id = judgement.sighting.run_id
         needed = (each for each in self.store.skipped if each.table not in TABLES)
         if not self._stores or any(
@@ -73,7 +85,8 @@ class Account:
             with self.store.exclusively(LOCK):
                 stored = read_record(self.history, [run_id])
                 record = as_record(judgement, judged_at(stored).get(run_id))
-                for table in () if says_the_same(stored, record) else TABLES:
+                is_known = (adds_nothing if only_adding else says_the_same)(stored, record)
+                for table in () if is_known else TABLES:
                     self.store.append(table, record[table])
         except StoreError as error:
             if error.code not in UNWRITABLE:
@@ -95,7 +108,9 @@ class Account:
         """The latest judgement of each of these runs. Those that have none, or a stale one, are judged."""
         wanted = sorted(run_ids, key=run_order)
         stored = read_record(self.history, wanted, verdict_columns)
-        owed = set(wanted) - (judged_at(stored).keys() - self._outdated(stored))
+        # Verdicts without their incidents would read as a clean run.
+        damaged = {each.run_id for each in self.history.skipped if each.table in TABLES}
+        owed = set(wanted) - (judged_at(stored).keys() - self._outdated(stored) - damaged)
         if not owed and self.unstored.keys().isdisjoint(wanted):
             return stored
         for run_id in wanted:

@@ -43,7 +43,7 @@ def census(inquiry: Inquiry, file: str | Path | None) -> Counted:
         dies[die.die_id] = replace(dies.get(die.die_id, die), watch=True)
     known = list(dies.values())
     judgements = inquiry.judged(CENSUS, known, protocol=_protocol(known, or_better=True))
-    inquiry.keep(judgements)
+    inquiry.keep(judgements, only_adding=True)
     whole, *others = judgements
     if others:
         whole = account.judge(merged([each.sighting for each in judgements]), CENSUS, known)

@@ -61,9 +61,9 @@ class Inquiry:
             "judgements": judgements,
         }
 
-    def keep(self, judgements: Sequence[Judgement]) -> None:
+    def keep(self, judgements: Sequence[Judgement], only_adding: bool = False) -> None:
         for judgement in () if self._scratch else judgements:
-            self.account.keep(judgement)
+            self.account.keep(judgement, only_adding)
 
     def _measure(self, replicates: int, protocol: str) -> str:
         assert self._live

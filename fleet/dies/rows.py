@@ -110,5 +110,14 @@ def says_the_same(one: Record, other: Record) -> bool:
     return all(content(one[table]) == content(other[table]) for table in TABLES)
 
 
+def adds_nothing(stored: Record, new: Record) -> bool:
+    """Whether the stored judgement has all the GPUs and incidents of the new one."""
+    columns = {"verdicts": "gpu_uuid", "incidents": "subject"}
+    return all(
+        set(new[table][name].to_pylist()) <= set(stored[table][name].to_pylist())
+        for table, name in columns.items()
+    )
+
+
 def incidents_of(rows: pa.Table) -> list[Incident]:
     return [Incident(**row) for row in to_rows(rows.select([field.name for field in fields(Incident)]))]

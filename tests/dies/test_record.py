@@ -171,3 +171,19 @@ def test_calibrate_leaves_out_disputed_gpus(racks):
     assert len(fleet.calibrate(reset=True, dataset=racks.folder)) == 1
     assert racks.verify().checks[0].evidence.dies > 11
     assert fleet.calibrate(reset=True, dataset=racks.folder) == []
+
+
+def test_a_damaged_judgement_is_made_again(pods):
+    pods.verify({"podA": [7]})
+    (file,) = pods.folder.glob("incidents/*/*")
+    file.write_bytes(file.read_bytes()[:100])
+    assert pods.dies().status["card-1"] == "swapped"
+    assert "1 swapped" in pods.audit().headline.text
+
+
+def test_a_census_does_not_undo_what_verify_found(pods):
+    pods.verify({"new": [7]})
+    before = stored(pods)
+    assert found(pods.ask("census")) == (0, [])
+    assert stored(pods) == before
+    assert "1 unknown" in pods.audit().headline.text
