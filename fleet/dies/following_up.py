@@ -42,7 +42,6 @@ def follow_up(
 
 def _doubted(judgement: Judgement) -> set[str]:
     hosts = {each.host for each in judgement.news if each.kind in ("doubtful", "suspect")}
-    hosts |= {link.second.host for link in judgement.census.suspects if link.first.host in hosts}
     # A card under two names may have looked busy to one of them, with the other's measurement.
     if len(judgement.sighting.gpus) + len(judgement.sighting.failures) > 1:
         hosts |= {each.host for each in judgement.incidents if each.cause == BUSY}

@@ -14,7 +14,7 @@ from fleet.dies.account import Account
 from fleet.dies.die import Die
 from fleet.dies.incidents import KINDS
 from fleet.dies.register import named
-from fleet.dies.rows import incidents_of
+from fleet.dies.rows import Record, incidents_of
 from fleet.dies.standing import COLUMNS, Standing
 from fleet.records import Row
 from fleet.reports.display import Displayed
@@ -137,7 +137,7 @@ def life(account: Account, name: str) -> Life:
     found = [row for row in rows if row["found_id"] == die.die_id]
     whereabouts = _Whereabouts(die, found)
     hosts = array(list({die.place.host, *(row["host"] for row in rows)}), pa.string())
-    nearby = {table: each.filter(pc.is_in(each["host"], hosts)) for table, each in record.items()}
+    nearby = _of_hosts(record, hosts)
 
     events = [*_changes(account, die), *(_verdict(row, die) for row in rows)]
     sittings = {(row["run_id"], row["host"], row["gpu_uuid"]) for row in found}
@@ -167,13 +167,21 @@ def life(account: Account, name: str) -> Life:
             events.append(
                 Event(row["measured_at"], "failed", row["host"], row["gpu_uuid"], row["run_id"], text=text)
             )
-    ((_, listed),) = _listed([die], Standing(account, nearby))
+    # A matter between GPUs ends only by what became of them all.
+    incidents = record["incidents"]
+    shared = incidents.filter(pc.is_in(incidents["subject"], nearby["incidents"]["subject"]))
+    concerned = array([*hosts.to_pylist(), *shared["host"].unique().to_pylist()], pa.string())
+    ((_, listed),) = _listed([die], Standing(account, _of_hosts(record, concerned)))
     return Life(
         listed | {"protocols": die.protocols},
         _stays(found),
         sorted(dict.fromkeys(events), key=lambda each: each.at or _LONG_AGO),
         [each.summary() for each in account.history.skipped],
     )
+
+
+def _of_hosts(record: Record, hosts: pa.Array) -> Record:
+    return {table: rows.filter(pc.is_in(rows["host"], hosts)) for table, rows in record.items()}
 
 
 class _Whereabouts:

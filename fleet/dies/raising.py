@@ -1,6 +1,6 @@
 """Which incident each finding raises."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -50,7 +50,8 @@ def among_gpus(census: Census, matches: Sequence[Match], counts: bool) -> Iterat
         group = of(duplicate.gpus)
         die = next((each.found.die for each in group if each.found and each.found.die.enrolled), None)
         message = wording.duplicate([each.gpu for each in group], die, duplicate.proved)
-        yield from (about("duplicate", each.gpu, die, message) for each in group)
+        shared = shared_subject("duplicate", (each.gpu.name for each in group))
+        yield from (replace(about("duplicate", each.gpu, die, message), subject=shared) for each in group)
     for group in map(of, census.shared_uuids):
         # Where the UUID is enrolled, each GPU has had its own verdict.
         if not any(each.expected and each.expected.die.enrolled for each in group):
@@ -60,9 +61,10 @@ def among_gpus(census: Census, matches: Sequence[Match], counts: bool) -> Iterat
                 about("swapped", gpu, None, wording.shared_uuid(gpu, gpus)) for gpu in gpus if not accused
             )
     for link in census.suspects:
-        one, other = of([link.first, link.second])
-        incident = about("suspect", one.gpu, one.die, wording.suspect_pair(one.gpu, other.gpu))
-        yield replace(incident, subject=pair_subject(link.first.name, link.second.name))
+        pair = of([link.first, link.second])
+        message = wording.suspect_pair(*(each.gpu for each in pair))
+        shared = shared_subject("suspect", [link.first.name, link.second.name])
+        yield from (replace(about("suspect", each.gpu, each.die, message), subject=shared) for each in pair)
     for left_out in census.unjudged if counts else ():
         if not (gpu := of([left_out.gpu])[0].gpu).best.impairment:
             yield about("doubtful", gpu, None, wording.unjudged(gpu, left_out.reason))
@@ -72,8 +74,9 @@ def subject(kind: str, place: Place, uuid: str | None, die_id: str | None = None
     return digest(kind, place, uuid, die_id)
 
 
-def pair_subject(one: Name, other: Name) -> str:
-    return digest("suspect", *sorted([one, other], key=str))
+def shared_subject(kind: str, gpus: Iterable[Name]) -> str:
+    """Of a matter between GPUs, each of which gets an incident."""
+    return digest(kind, *sorted(gpus, key=str))
 
 
 def of_watched(sighted: Sighted) -> Incident:

@@ -13,7 +13,7 @@ from fleet.dies import wording
 from fleet.dies.account import Account
 from fleet.dies.die import Die, Place
 from fleet.dies.incidents import Incident
-from fleet.dies.raising import pair_subject, subject
+from fleet.dies.raising import shared_subject, subject
 from fleet.dies.rows import Record, incidents_of
 from fleet.dies.settled import read_settled
 from fleet.records import Row
@@ -60,10 +60,10 @@ class Standing:
         )
         runs = {*(each.run_id for each in sittings), *(each.run_id for each in self.incidents)}
         rank = self._rank = {run: number for number, run in enumerate(sorted(runs, key=run_order))}
-        # The latest row of each GPU and die, and the latest run that settled each GPU or reached each host.
+        # The latest row of each GPU and die, the runs that settled each GPU, and the latest to reach each host.
         gpus: dict[tuple, int] = {}
         found: dict[str, int] = {}
-        self._measured: dict[tuple, int] = {}
+        self._measured: dict[tuple, set[int]] = defaultdict(set)
         self._reached: dict[tuple, int] = {}
         self._whole: dict[tuple, set[int]] = defaultdict(set)
         for at in sorted(range(len(sittings)), key=lambda at: rank[sittings[at].run_id]):
@@ -72,7 +72,7 @@ class Standing:
             if die_id:
                 found[die_id] = at
             if verdict != "inconclusive":
-                self._measured[host, machine, uuid] = rank[run_id]
+                self._measured[host, machine, uuid].add(rank[run_id])
             if not partial:
                 self._whole[host, machine].add(rank[run_id])
         self.gpus = _taken(verdicts, gpus.values())
@@ -84,11 +84,16 @@ class Standing:
         }
         self._dies = {die.die_id: die for die in account.register.dies}
         suspects = any(each.kind == "suspect" for each in self.incidents)
-        self._settled = {pair_subject(*pair) for pair in read_settled(account.history)} if suspects else set()
+        settled = read_settled(account.history) if suspects else {}
+        self._settled = {shared_subject("suspect", pair) for pair in settled}
+        self._shown = {_gpu(row): row for row in self.shown()}
+        self._parties: dict[tuple, set[tuple]] = defaultdict(set)
+        for each in self.incidents:
+            self._parties[each.run_id, each.subject].add(_gpu(vars(each)))
         self.incidents += self._watched_since()
         self.matters = self._matters()
 
-    def present(self) -> list[Row]:
+    def shown(self) -> list[Row]:
         """The latest verdict row of each GPU that its host still showed when last seen whole."""
         return [
             row
@@ -97,6 +102,16 @@ class Standing:
                 Place(row["host"], row["machine"]), row["gpu_uuid"], self._rank[row["run_id"]]
             )
         ]
+
+    def present(self) -> list[Row]:
+        """Those that are shown, but for a die that has since been found elsewhere, as at a new address."""
+        return [
+            row for row in self._shown.values() if not self._is_found_after(row["found_id"], row["run_id"])
+        ]
+
+    def _is_found_after(self, die_id: str | None, run_id: str) -> bool:
+        seen = self.found.get(die_id)
+        return bool(seen and self._rank[seen["run_id"]] > self._rank[run_id])
 
     def _watched_since(self) -> list[Incident]:
         """The dies that are still in place, and were put on the watch list after their last check."""
@@ -138,10 +153,30 @@ class Standing:
         if incident.status == 0 or incident.subject in self._settled or self._is_accepted(incident):
             return False
         if incident.gpu_uuid is None:
-            return self._reached.get(place, -1) <= run
-        if self._measured.get((*place, incident.gpu_uuid), -1) > run:
+            return self._reached.get(place, -1) <= run and not self._is_vacated(incident)
+        gpu = (*place, incident.gpu_uuid)
+        if max(self._measured[gpu], default=-1) <= run:
+            return not self._is_gone(place, incident.gpu_uuid, run)
+        if gpu not in self._shown:
             return False
-        return not self._is_gone(place, incident.gpu_uuid, run)
+        if incident.kind == "unknown":
+            # A census or a schedule may since have passed it, since they expect strangers.
+            return self._shown[gpu]["found_id"] not in self._dies
+        # GPUs that were each checked again, but never together, may still be one die.
+        parties = self._parties[incident.run_id, incident.subject] & self._shown.keys()
+        later = [{each for each in self._measured[party] if each > run} for party in parties]
+        return len(later) > 1 and all(later) and not set.intersection(*later)
+
+    def _is_vacated(self, incident: Incident) -> bool:
+        """Whether all the dies of a host that was not reached have since been retired, or found elsewhere."""
+        place, when = Place(incident.host, incident.machine), incident.measured_at
+        retired = {die_id: die.retired_at for die_id, die in self._dies.items() if die.retired_at}
+        own = {die_id for die_id, die in self._dies.items() if die.place == place}
+        own |= {row["found_id"] for gpu, row in self._shown.items() if gpu[:2] == place}
+        own -= {die_id for die_id, at in retired.items() if not when or at < when}
+        return bool(own) and all(
+            each in retired or self._is_found_after(each, incident.run_id) for each in own
+        )
 
     def _is_gone(self, place: Place, uuid: str, since: int) -> bool:
         """Whether a later run saw the whole host, with no doubt that could hide this GPU."""
@@ -155,9 +190,12 @@ class Standing:
             return False
         if incident.kind == "watched":
             return not die.watch
-        seen = self.found.get(die.die_id)
-        elsewhere = seen and self._rank[seen["run_id"]] > self._rank[incident.run_id]
-        return incident.kind == "missing" and bool(die.retired_at or elsewhere)
+        has_left = bool(die.retired_at) or self._is_found_after(die.die_id, incident.run_id)
+        return incident.kind in ("missing", "unchecked") and has_left
+
+
+def _gpu(row: Row) -> tuple:
+    return row["host"], row["machine"], row["gpu_uuid"]
 
 
 def _taken(rows: pa.Table, indices: Collection[int]) -> list[Row]:

@@ -187,3 +187,45 @@ def test_a_census_does_not_undo_what_verify_found(pods):
     assert found(pods.ask("census")) == (0, [])
     assert stored(pods) == before
     assert "1 unknown" in pods.audit().headline.text
+
+
+def test_a_duplicate_is_not_ended_by_checking_its_hosts_one_at_a_time(pods):
+    hosts = {"podA": [5], "podB": [6, Card(5, "GPU-clone")]}
+    pods.verify(hosts)
+    for host, shown in hosts.items():
+        assert pods.verify({host: shown}).exit_status == 0
+    assert pods.audit().headline.text == "2 of 2 hosts need attention: 2 duplicate."
+    assert fleet.show_die("card-1", dataset=pods.folder).die["status"] == "duplicate"
+    pods.verify({"podB": [6]})
+    assert pods.audit().headline.level == "info"
+
+
+def test_a_suspect_is_shown_until_both_gpus_are_checked_together(racks):
+    hosts = {"a": [7], "b": [Card(7, "GPU-twin")]}
+    racks.enroll(hosts | {"crowd": range(1004, 1644, 10)})
+    for host, shown in hosts.items():
+        assert racks.verify({host: shown}).exit_status == 0
+        assert "suspect" in racks.audit().headline.text
+
+
+def test_an_unknown_die_stays_open_until_it_is_enrolled(pods):
+    pods.verify({"podA": [5, 7]})
+    pods.ask("census", {"podA": [5, 7]})
+    assert "1 unknown" in pods.audit().headline.text
+    pods.enroll({"podA": [5, 7]})
+    assert pods.audit().headline.level == "info"
+
+
+def test_an_old_address_needs_no_attention_once_its_die_is_found(pods):
+    pods.verify({"podA": "unreachable"})
+    pods.verify({"new": [5]})
+    assert pods.audit().headline.text.startswith("All is in order: 2 GPUs on 2 hosts")
+
+
+@pytest.mark.parametrize("shown", ["unreachable", [Card(5, fails="gpu-lost")]])
+def test_retiring_a_dead_card_ends_its_incident(pods, shown):
+    pods.verify({"podA": shown})
+    fleet.retire("card-1", dataset=pods.folder)
+    assert pods.audit().headline.level == "info"
+    pods.verify({"podA": shown})
+    assert "1 unchecked" in pods.audit().headline.text
