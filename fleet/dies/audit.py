@@ -63,7 +63,7 @@ def audit(store: Dataset, filters: Mapping[str, Any]) -> Audit:
     """`filters` may give `run_id`, `host`, `group`, `model`, `since` and `until`, as in `Dataset.read`."""
     account = Account(store, store)
     run_ids = chosen_runs(account, filters)
-    record = _selected(account.record(run_ids, COLUMNS), filters)
+    record = selected(account.record(run_ids, COLUMNS), filters)
     standing = Standing(account, record)
     groups = {
         host: tuple(names or ())
@@ -108,7 +108,7 @@ def _is_within(time: datetime | None, filters: Mapping[str, Any]) -> bool:
     return (not since or time >= since) and (not until or time <= until)
 
 
-def _selected(record: Record, filters: Mapping[str, Any]) -> Record:
+def selected(record: Record, filters: Mapping[str, Any]) -> Record:
     def kept(rows: pa.Table, column: str, test: Any) -> pa.Table:
         if not rows:
             return rows

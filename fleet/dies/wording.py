@@ -81,6 +81,14 @@ def duplicate(gpus: Sequence[Gpu], die: Die | None, proved: bool) -> str:
     )
 
 
+def seen_apart(gpus: Sequence[tuple[str | None, str]]) -> str:
+    names = listed([card(host, None, None, uuid) for host, uuid in gpus], most=8)
+    return (
+        f"{names} are one die, last seen in different runs. "
+        "`fleet census` on those hosts tells whether it has moved, or is offered twice."
+    )
+
+
 def watched(gpu: str, uuid: str, die: Die, notes: Sequence[str]) -> str:
     was = f", enrolled as {die.gpu_uuid}" if die.gpu_uuid != uuid else ""
     return _sentences(

@@ -229,3 +229,26 @@ def test_retiring_a_dead_card_ends_its_incident(pods, shown):
     assert pods.audit().headline.level == "info"
     pods.verify({"podA": shown})
     assert "1 unchecked" in pods.audit().headline.text
+
+
+def alerts(racks):
+    return [
+        each.topic for each in fleet.report("all", dataset=racks.folder).findings if each.level == "alert"
+    ]
+
+
+def test_no_report_accuses_a_die_that_moved_or_was_taken_out(pods):
+    assert pods.verify({"new": [Card(5, "GPU-new")]}).exit_status == 0
+    fleet.watch("card-2", dataset=pods.folder)
+    fleet.retire("card-2", dataset=pods.folder)
+    assert alerts(pods) == []
+    pods.verify({"podA": [5], "new": [Card(5, "GPU-new")]})
+    assert set(alerts(pods)) == {"duplicate"}
+
+
+def test_the_census_report_counts_what_the_last_run_left_out(racks):
+    racks.run({"local": [5, 6]}, machine="one")
+    racks.run({"local": [7], "pod": [8, 9, 14]}, machine="two")
+    racks.run({"local": [5]}, machine="one", partial=["local"])
+    racks.run({"pod": [8, Card(9, fails="gpu-busy")]}, machine="two")
+    assert fleet.report("census", dataset=racks.folder).to_dict()["gpus"] == 5
