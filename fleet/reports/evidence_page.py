@@ -67,17 +67,22 @@ def evidence_report(answer: "Checks") -> Report:
         Section("Check it again", list(_again(answer, pairs))),
     ]
     # What to type next is advice for the terminal, not for this page's reader.
-    told = _OWN_VERDICT if len(pairs) == 1 else ()
+    told = _OWN_VERDICT if _rests_on_one(answer, pairs) else ()
     findings = [each for each in answer_findings(answer) if each.topic not in told]
     headline = Finding(LEVELS[answer.exit_status], answer.verdict, _headline(answer, pairs))
     return Report("GPU identity check", answer.to_dict(), findings, sections, headline=headline)
+
+
+def _rests_on_one(answer: "Checks", pairs: list[tuple[Gpu, Comparison]]) -> bool:
+    """Not so where `identify` finds the GPU to be one enrolled die, in the place of another."""
+    return [compared.answer for _, compared in pairs] == [answer.verdict]
 
 
 def _headline(answer: "Checks", pairs: list[tuple[Gpu, Comparison]]) -> str:
     kinds = [each.kind for each in answer.incidents if each.status]
     if not pairs:
         return "Not checked: no GPU could be measured."
-    if len(pairs) == 1 and set(kinds) <= set(_OWN_VERDICT):
+    if _rests_on_one(answer, pairs) and set(kinds) <= set(_OWN_VERDICT):
         gpu, compared = pairs[0]
         here = f"the GPU on {gpu.place.host}" if gpu.place.host else "this GPU"
         when = f" on {moment(compared.die.measured_at)}" if compared.die.measured_at else ""

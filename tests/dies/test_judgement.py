@@ -266,3 +266,9 @@ def test_a_stranger_that_resembles_a_watched_die_never_verifies(racks):
         assert "doubtful" in [
             each.kind for each in racks.verify(hosts).incidents if each.gpu_uuid == "GPU-new"
         ]
+
+
+def test_the_page_of_identify_never_denies_the_die_that_it_found(pods):
+    page = pods.ask("identify", {"podA": [6]}).report()
+    assert page.headline.text == "Not in order: 1 swapped, with 1 GPU measured."
+    assert "is not card-1" in page.findings[0].text
