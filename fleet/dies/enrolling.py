@@ -145,7 +145,7 @@ class _Changes:
         )
         if self.wishes.watch and not standing.get("watch"):
             standing = {"watch": True, "watched_at": self.now}
-        die = Die.of(gpu, die_id, label=label or (was.label if was else die_id), **standing)
+        die = Die.of(gpu, die_id, label=label or self._kept_label(each) or die_id, **standing)
         if not was or _facts(was) != _facts(die):
             self.enrolled.append(die)
         if was:
@@ -153,6 +153,13 @@ class _Changes:
         return die, f"It replaces {each.expected.die.label}." if self._displaced(
             each
         ) and each.expected else None
+
+    def _kept_label(self, each: Match) -> str | None:
+        """A retired die that comes back may find that its successor has taken its label."""
+        if not (die := each.die) or not die.enrolled:
+            return None
+        staying = (one for one in self.dies if not one.retired_at and one not in self._displaced(each))
+        return None if die.retired_at and any(one.label == die.label for one in staying) else die.label
 
     def _displaced(self, each: Match) -> list[Die]:
         """A die that is enrolled on another host, or may be among the GPUs not chosen, is left as it is."""

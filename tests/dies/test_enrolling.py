@@ -75,3 +75,10 @@ def test_a_label_names_one_die(pods):
         pods.verify(die="card1")
     assert fleet.rename_die("S6", "second", dataset=pods.folder) == "card-2"
     assert pods.verify({"podB": [6]}).checks[0].label == "second"
+
+
+def test_a_die_comes_back_although_its_successor_has_its_label(pods):
+    die_id = pods.dies().die_id["card-1"]
+    pods.enroll({"podA": [7]}, replace=True, label="card-1")
+    (gpu,) = pods.enroll({"new": [5]}).gpus
+    assert (gpu.die_id, gpu.label) == (die_id, die_id)
