@@ -108,7 +108,6 @@ def _unchecked(tally: Tally, found: Sequence[Template]) -> list[FailedUnit]:
     restarts = [
         step for step, probe in tally.probes.items() if probe == "reboot" and step < max(checks, default=0)
     ]
-    # A GPU that did not come back from a restart was not checked, whatever it showed before.
     steps = [
         (host, step)
         for (host, index), step in tally.steps.items()
@@ -116,9 +115,12 @@ def _unchecked(tally: Tally, found: Sequence[Template]) -> list[FailedUnit]:
     ]
     done = {(host, gpu) for host, step in steps for gpu, _ in step.done if gpu}
     fingerprinted = {(each.host, each.gpu_uuid) for each in found}
-    # A host that broke off may have GPUs that it never came to.
-    heard_out = {(host, None) for host, step in steps if step.is_settled and WHOLE_HOST not in step.failed}
-    measured = (done & fingerprinted) | heard_out
+    # A GPU that did not come back from a restart was not checked, whatever it showed before.
+    gpus = fingerprinted & done if restarts else fingerprinted
+    # A host that broke off may have GPUs that it never came to, unless another step heard it out.
+    broke_off = {host for host, step in steps if WHOLE_HOST in step.failed}
+    broke_off -= {host for host, step in steps if step.is_settled and WHOLE_HOST not in step.failed}
+    measured = gpus | {(host, None) for host, _ in gpus if host not in broke_off}
     failures = {
         (each.host, each.gpu): each for each in tally.failures() if (each.host, each.gpu) not in measured
     }

@@ -60,7 +60,7 @@ class Standing:
         )
         runs = {*(each.run_id for each in sittings), *(each.run_id for each in self.incidents)}
         rank = self._rank = {run: number for number, run in enumerate(sorted(runs, key=run_order))}
-        # The latest row of each GPU and die, the runs that settled each GPU, and the latest to reach each host.
+        # Each GPU's and die's latest row, the runs that settled each GPU, and the last to reach each host.
         gpus: dict[tuple, int] = {}
         found: dict[str, int] = {}
         self._measured: dict[tuple, set[int]] = defaultdict(set)

@@ -259,13 +259,10 @@ def test_a_result_with_no_fingerprint_to_judge_is_unchecked(pods, columns):
 
 
 def test_a_stranger_that_resembles_a_watched_die_never_verifies(racks):
-    banned = [1007 + 10 * number for number in range(40)]
-    racks.enroll({"banned": banned}, watch=True)
-    hosts = {"new": [Card(1007, "GPU-new"), *range(2004, 2604, 10)]}
-    for _ in range(2):
-        assert "doubtful" in [
-            each.kind for each in racks.verify(hosts).incidents if each.gpu_uuid == "GPU-new"
-        ]
+    racks.enroll({"banned": [real("666734")]}, watch=True)
+    twin = {"new": [real("964e40")]}
+    assert found(racks.verify(twin)) == (4, [("doubtful", "new"), ("suspect", "new")])
+    assert found(racks.verify(twin)) == (4, [("doubtful", "new")])
 
 
 def test_the_page_of_identify_never_denies_the_die_that_it_found(pods):

@@ -7,10 +7,12 @@ import sys
 import threading
 import zlib
 from http.server import BaseHTTPRequestHandler, HTTPServer
+from itertools import count
 
 import pytest
 
 import fleet
+from fleet.campaign.events import RunStarted
 from tests.rig.command import ROOT
 from tests.rig.gpus import uuid_of
 from tests.rig.histories import EVENTS, World
@@ -154,3 +156,17 @@ def test_a_host_that_was_enrolled_under_another_name_is_held_to_its_dies(folder,
     for other in (3, 4):
         assert kinds(night({"pod": [{"die": 1}, {"die": other}]})[1]) == [("swapped", "card-2")]
     assert night({"pod": [{"die": 1}], "second": [{"die": 2}]})[1] == []
+
+
+def test_the_hook_hears_of_a_gpu_that_is_lost_in_its_repeats(folder, alerts):
+    inventory = live_inventory(folder, {"pod": [{"die": 1, "busy": True}, {"die": 2}]})
+    fleet.add_schedule("active", every="1d", inventory=inventory, hook="cat >> alerts")
+
+    starts = count()
+
+    def lose_the_busy_card(event):
+        if isinstance(event, RunStarted) and next(starts):
+            live_inventory(folder, {"pod": [{"die": 1, "lost": True}, {"die": 2}]})
+
+    fleet.tick(on_event=lose_the_busy_card)
+    assert [(each["exit_status"], each["incidents"][0]["kind"]) for each in alerts()] == [(3, "unchecked")]
