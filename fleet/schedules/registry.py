@@ -8,6 +8,7 @@ from dataclasses import dataclass, field, replace
 from datetime import datetime
 from itertools import count
 from pathlib import Path
+from typing import TextIO
 
 from pydantic import TypeAdapter
 
@@ -145,11 +146,12 @@ def remove(name: str) -> None:
     with _editing():
         if name not in (names := saved_names()):
             raise InputError("no-schedule", f"There is no schedule {quoted(name)}.", suggest(name, names))
-        _file(name).unlink()
+        with saving_state(_file(name)):
+            _file(name).unlink()
 
 
 def look_up(name: str) -> Schedule | None:
-    with _editing(), _file(name, "lock").open("a") as lock:
+    with _editing(), _lock_file(name, "lock") as lock:
         schedule = _read(name)
         return schedule and replace(schedule, running=not try_lock(lock, fcntl.LOCK_SH))
 
@@ -157,9 +159,7 @@ def look_up(name: str) -> Schedule | None:
 @contextmanager
 def claim(name: str) -> Iterator[Schedule | None]:
     """The schedule, for this process alone, or None if another has it. A crash frees the lock."""
-    with saving_state(_file(name)):
-        lock = _file(name, "lock").open("a")
-    with lock:
+    with _lock_file(name, "lock") as lock:
         # Under the editing lock, so that `look_up`'s instant with the lock is never taken for a run.
         with _editing():
             schedule = _read(name) if try_lock(lock, fcntl.LOCK_EX) else None
@@ -168,9 +168,14 @@ def claim(name: str) -> Iterator[Schedule | None]:
 
 @contextmanager
 def _editing() -> Iterator[None]:
-    with saving_state(Path("$XDG_STATE_HOME")), _file("", "editing").open("a") as lock:
+    with _lock_file("", "editing") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         yield
+
+
+def _lock_file(name: str, suffix: str) -> TextIO:
+    with saving_state(Path("$XDG_STATE_HOME")):
+        return _file(name, suffix).open("a")
 
 
 def _file(name: str, suffix: str = "json") -> Path:
@@ -182,10 +187,11 @@ def _read(name: str) -> Schedule | None:
         return _FORMAT.validate_json(_file(name).read_bytes())
     except FileNotFoundError:
         return None
-    except ValueError:
+    except (OSError, ValueError):
         hint = f"Run `fleet schedule remove {name}`, and add it again."
         raise InputError("state-damaged", f"The schedule in {_file(name)} cannot be read.", hint) from None
 
 
 def _write(schedule: Schedule) -> None:
-    write_whole(_file(schedule.name), to_json(schedule, indent=2))
+    with saving_state(_file(schedule.name)):
+        write_whole(_file(schedule.name), to_json(schedule, indent=2))
