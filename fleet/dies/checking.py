@@ -47,8 +47,21 @@ def census(inquiry: Inquiry, file: str | Path | None) -> Counted:
     whole, *others = judgements
     if others:
         whole = account.judge(merged([each.sighting for each in judgements]), CENSUS, known)
+        whole.incidents = most_urgent_first([*whole.incidents, *_seen_only_apart(judgements, whole)])
     whole.census.watched = watched_checks(whole)
     return Counted(**inquiry.facts(judgements), incidents=whole.incidents, census=whole.census)
+
+
+def _seen_only_apart(judgements: Sequence[Judgement], whole: Judgement) -> list[Incident]:
+    """Merged runs show no host whole, and nothing from before a restart."""
+    told = {each.subject for each in whole.incidents}
+    present = {each.die.die_id for each in whole.matches if each.die}
+    return [
+        each
+        for each in {each.subject: each for one in judgements for each in one.incidents}.values()
+        if each.subject not in told
+        and (each.kind in ("swapped", "watched") or (each.kind == "missing" and each.die_id not in present))
+    ]
 
 
 def _gallery(inquiry: Inquiry, file: str | Path | None) -> list[Die]:

@@ -74,7 +74,14 @@ def merged(sightings: Sequence[Sighting], latest_only: bool = False) -> Sighting
     ordered = sorted(sightings, key=lambda each: run_order(each.run_id))
     gpus = [gpu for each in ordered for gpu in each.gpus]
     if latest_only:
-        gpus = list({(gpu.place, gpu.uuid): gpu for gpu in gpus}.values())
+        latest: dict[tuple, Gpu] = {}
+        for each in ordered:
+            # What a host showed before its last whole view has left it.
+            failed = {each.place(failure.host) for failure in each.failures}
+            whole = {gpu.place for gpu in each.gpus if gpu.place.host} - each.partial - failed
+            latest = {name: gpu for name, gpu in latest.items() if gpu.place not in whole}
+            latest |= {(gpu.place, gpu.uuid): gpu for gpu in each.gpus}
+        gpus = list(latest.values())
     return replace(
         ordered[0],
         boots=[sorted(gpus, key=_in_order)],

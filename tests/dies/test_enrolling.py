@@ -82,3 +82,11 @@ def test_a_die_comes_back_although_its_successor_has_its_label(pods):
     pods.enroll({"podA": [7]}, replace=True, label="card-1")
     (gpu,) = pods.enroll({"new": [5]}).gpus
     assert (gpu.die_id, gpu.label) == (die_id, die_id)
+
+
+def test_several_runs_enrol_each_host_as_it_was_last_seen(racks):
+    runs = [
+        racks.run(hosts, replicates=3) for hosts in ({"a": [5, 6], "b": [7]}, {"a": [Card(5, "GPU-new"), 8]})
+    ]
+    assert found(fleet.enroll(run=runs, dataset=racks.folder)) == (0, [])
+    assert sorted(racks.dies().gpu_uuid) == ["GPU-7", "GPU-8", "GPU-new"]

@@ -269,3 +269,10 @@ def test_the_page_of_identify_never_denies_the_die_that_it_found(pods):
     page = pods.ask("identify", {"podA": [6]}).report()
     assert page.headline.text == "Not in order: 1 swapped, with 1 GPU measured."
     assert "is not card-1" in page.findings[0].text
+
+
+def test_a_census_of_several_runs_misses_what_each_would(racks):
+    racks.enroll({"a": [5, 6], "b": [7], "c": [8]})
+    lost = racks.run({"a": [5]})
+    for shown, answer in (([7], (4, [("missing", "a")])), ([7, 6], (0, [("moved", "b")]))):
+        assert found(fleet.census(run=[lost, racks.run({"b": shown})], dataset=racks.folder)) == answer
