@@ -138,6 +138,9 @@ def _find(inquiry: Inquiry, die: Die, command: str) -> Checks:
     if unchecked and compared and compared[0][1].answer == "different":
         note = "Some GPUs could not be measured, and the die may be one of them."
         compared = [(compared[0][0], overruled(compared[0][1], "inconclusive", note))]
+    # The other GPUs were not asked about, and must not count as `different` in the metrics.
+    asked = {gpu for gpu, _ in compared}
+    judgements = [replace(one, matches=[e for e in one.matches if e.gpu in asked]) for one in judgements]
     return Checks(
         **inquiry.facts(judgements),
         incidents=unchecked,

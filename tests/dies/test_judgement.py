@@ -276,3 +276,8 @@ def test_a_census_of_several_runs_misses_what_each_would(racks):
     lost = racks.run({"a": [5]})
     for shown, answer in (([7], (4, [("missing", "a")])), ([7, 6], (0, [("moved", "b")]))):
         assert found(fleet.census(run=[lost, racks.run({"b": shown})], dataset=racks.folder)) == answer
+
+
+def test_verify_die_counts_no_other_gpu_as_different(pods, tmp_path):
+    pods.verify({"podA": [5], "podB": [6]}, die="card-1", metrics=tmp_path / "die.prom")
+    assert 'fleet_gpus{check="verify",verdict="different"} 0' in (tmp_path / "die.prom").read_text()
