@@ -7,7 +7,7 @@ from typing import Any
 
 from fleet.dies.account import LOCK
 from fleet.dies.register import Register, named
-from fleet.dies.settled import store_settled
+from fleet.dies.settled import read_settled, store_settled
 from fleet.errors import InputError
 from fleet.store.dataset import Dataset
 
@@ -41,6 +41,9 @@ def declare_distinct(store: Dataset, one: str, other: str) -> list[str]:
     if len(dies) != 2:
         raise InputError("bad-option", f"{one!r} and {other!r} name the same die.", "Name two.")
     first, second = ((die.place.host, die.gpu_uuid) for die in dies)
+    if (word := read_settled(store).get(frozenset({first, second}))) and word.is_one_die:
+        hint = "Offer the card under one name only, and retire the other."
+        raise InputError("bad-option", f"A live test proved that {one!r} and {other!r} are one die.", hint)
     store_settled(store, dies[0].run_id or "", [(first, second, "distinct", "Declared by the user.")])
     return [die.label for die in dies]
 

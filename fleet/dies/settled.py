@@ -5,6 +5,7 @@ from datetime import UTC, datetime
 from typing import NamedTuple
 
 from fleet.analysis.verdicts.census import Name
+from fleet.dies.die import Die
 from fleet.dies.incidents import digest
 from fleet.store.dataset import Dataset
 
@@ -14,6 +15,10 @@ _NAMES = ("host", "gpu_uuid", "other_host", "other_uuid")
 class Settled(NamedTuple):
     is_one_die: bool
     at: datetime
+
+    def clears(self, die: Die) -> bool:
+        """A die that is put on the watch list is looked for afresh."""
+        return not self.is_one_die and (not die.watched_at or self.at > die.watched_at)
 
 
 SettledPairs = dict[frozenset[Name], Settled]

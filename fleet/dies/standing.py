@@ -84,8 +84,8 @@ class Standing:
         }
         self._dies = {die.die_id: die for die in account.register.dies}
         suspects = any(each.kind == "suspect" for each in self.incidents)
-        settled = read_settled(account.history) if suspects else {}
-        self._settled = {shared_subject("suspect", pair) for pair in settled}
+        self._words = read_settled(account.history) if suspects else {}
+        self._settled = {shared_subject("suspect", pair) for pair in self._words}
         self._shown = {_gpu(row): row for row in self.shown()}
         self._parties: dict[tuple, set[tuple]] = defaultdict(set)
         for each in self.incidents:
@@ -190,6 +190,10 @@ class Standing:
             return False
         if incident.kind == "watched":
             return not die.watch
+        if incident.kind == "suspect":
+            names = (incident.host, incident.gpu_uuid or ""), (die.place.host, die.gpu_uuid)
+            word = self._words.get(frozenset(names))
+            return bool(word and word.clears(die))
         has_left = bool(die.retired_at) or self._is_found_after(die.die_id, incident.run_id)
         return incident.kind in ("missing", "unchecked") and has_left
 

@@ -45,10 +45,9 @@ def look_for_watched(
                 if each.found
                 else None
             )
+            if word and word.clears(die):
+                continue
             if word and not word.is_one_die:
-                # A die that is put on the watch list is looked for afresh.
-                if not die.watched_at or word.at > die.watched_at:
-                    continue
                 compared = overruled(compared, "inconclusive", "They were two dies before the watch began.")
             sighted.setdefault(each.gpu, Sighted(each, compared if is_sure(compared) else unsure(compared)))
             if is_sure(compared) and not each.found:

@@ -160,6 +160,8 @@ def test_a_suspect_is_raised_once_and_shown_until_it_is_settled(racks):
     assert not suspected(racks.ask("census").incidents)
     racks.store.append("proofs", [{**pair, "outcome": "duplicate", "measured_at": when.replace(year=2100)}])
     assert {("duplicate", "a"), ("duplicate", "b")} <= set(found(racks.verify(hosts))[1])
+    with pytest.raises(fleet.InputError, match="A live test proved"):
+        fleet.distinct("GPU-7", "GPU-twin", dataset=racks.folder)
 
 
 def test_a_die_put_on_watch_is_looked_for_afresh_among_cleared_twins(racks):
@@ -169,7 +171,9 @@ def test_a_die_put_on_watch_is_looked_for_afresh_among_cleared_twins(racks):
     fleet.watch("GPU-7", dataset=racks.folder)
     assert [found(racks.verify(twin)) for _ in range(2)] == [(4, [("suspect", "b")]), (0, [])]
     assert found(racks.ask("census", twin)) == (4, [("suspect", "b")])
+    assert "suspect" in racks.audit(host="b").headline.text
     fleet.distinct("GPU-7", "GPU-twin", dataset=racks.folder)
+    assert racks.audit(host="b").headline.level == "info"
     assert found(racks.ask("census", twin)) == (0, [])
 
 
