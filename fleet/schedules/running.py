@@ -131,7 +131,9 @@ class ScheduledRun:
 
     def _watch(self, event: Event) -> None:
         if isinstance(event, RunStarted):
-            self._save(Underway(event.run_id, self.started_at))
+            # This makes the dataset, without which a first run that is interrupted cannot be resumed.
+            with Dataset(self.schedule.order.dataset).writing(event.run_id):
+                self._save(Underway(event.run_id, self.started_at))
         if self.on_event:
             self.on_event(event)
 
