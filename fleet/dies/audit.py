@@ -151,15 +151,12 @@ def _not_checked(
     account: Account, standing: Standing, dies: Sequence[Die], until: datetime | None
 ) -> Iterator[NotChecked]:
     open_ = [each.incident for each in standing.matters if each.open]
-    failed = {(each.host, each.gpu_uuid): each for each in open_ if each.kind == "unchecked"}
     answered = {each.die_id for each in open_ if each.kind in ("swapped", "missing", "doubtful")}
 
     def why(die: Die) -> str | None:
-        seen = standing.found.get(die.die_id)
-        host, uuid = (seen["host"], seen["gpu_uuid"]) if seen else (die.place.host, die.gpu_uuid)
-        if failure := failed.get((host, uuid)) or failed.get((host, None)):
+        if failure := standing.failure_of(die):
             return failure.cause or "failed"
-        return None if seen or die.die_id in answered else "no run"
+        return None if die.die_id in standing.found or die.die_id in answered else "no run"
 
     reasons = {die: reason for die in dies if (reason := why(die))}
     times = last_checked(account, list(reasons), until)

@@ -106,10 +106,10 @@ def _listed(dies: Sequence[Die], standing: Standing) -> Iterator[tuple[Die, Row]
     open_ = sorted(
         (each.incident for each in standing.matters if each.open), key=lambda e: -list(KINDS).index(e.kind)
     )
-    states = {each.die_id or (each.host, each.gpu_uuid): each.kind for each in open_}
+    states = {each.die_id: each.kind for each in open_}
     for die in dies:
         seen = standing.found.get(die.die_id) or {"measured_at": die.measured_at, "host": die.place.host}
-        state = states.get(die.die_id) or states.get((seen["host"], None))
+        state = states.get(die.die_id) or (standing.failure_of(die) and "unchecked")
         status = "watched" if die.watch else "retired" if die.retired_at else state or "ok"
         row = {name: getattr(die, name) for name in ("label", "die_id", "watch", "model", *_OF_DIE)}
         yield (

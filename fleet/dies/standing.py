@@ -92,6 +92,10 @@ class Standing:
             self._parties[each.run_id, each.subject].add(_gpu(vars(each)))
         self.incidents += self._watched_since()
         self.matters = self._matters()
+        self._failures: dict[str | None, list[Incident]] = defaultdict(list)
+        for each in (matter.incident for matter in reversed(self.matters) if matter.open):
+            if each.kind == "unchecked":
+                self._failures[each.host].append(each)
 
     def shown(self) -> list[Row]:
         """The latest verdict row of each GPU that its host still showed when last seen whole."""
@@ -108,6 +112,18 @@ class Standing:
         return [
             row for row in self._shown.values() if not self._is_found_after(row["found_id"], row["run_id"])
         ]
+
+    def failure_of(self, die: Die) -> Incident | None:
+        """The open `unchecked` incident that hides a die: of its GPU, its host, or a GPU that gave no name."""
+        seen = self.found.get(die.die_id)
+        host, uuid = (seen["host"], seen["gpu_uuid"]) if seen else (die.place.host, die.gpu_uuid)
+        last_found = self._rank[seen["run_id"]] if seen else -1
+        hiding = (
+            each
+            for each in self._failures[host]
+            if each.gpu_uuid == uuid or (not each.die_id and self._rank[each.run_id] > last_found)
+        )
+        return next(hiding, None)
 
     def _is_found_after(self, die_id: str | None, run_id: str) -> bool:
         seen = self.found.get(die_id)
@@ -154,7 +170,10 @@ class Standing:
             return False
         if incident.gpu_uuid is None:
             return self._reached.get(place, -1) <= run and not self._is_vacated(incident)
-        gpu = (*place, incident.gpu_uuid)
+        gpu, parties = (*place, incident.gpu_uuid), self._parties[incident.run_id, incident.subject]
+        remaining = {each for each in parties if each in self._shown}
+        if len(remaining) < 2 <= len(parties):
+            return False
         if max(self._measured[gpu], default=-1) <= run:
             return not self._is_gone(place, incident.gpu_uuid, run)
         if gpu not in self._shown:
@@ -163,8 +182,7 @@ class Standing:
             # A census or a schedule may since have passed it, since they expect strangers.
             return self._shown[gpu]["found_id"] not in self._dies
         # GPUs that were each checked again, but never together, may still be one die.
-        parties = self._parties[incident.run_id, incident.subject] & self._shown.keys()
-        later = [{each for each in self._measured[party] if each > run} for party in parties]
+        later = [{each for each in self._measured[party] if each > run} for party in remaining]
         return len(later) > 1 and all(later) and not set.intersection(*later)
 
     def _is_vacated(self, incident: Incident) -> bool:

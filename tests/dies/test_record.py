@@ -198,6 +198,9 @@ def test_a_duplicate_is_not_ended_by_checking_its_hosts_one_at_a_time(pods):
     assert fleet.show_die("card-1", dataset=pods.folder).die["status"] == "duplicate"
     pods.verify({"podB": [6]})
     assert pods.audit().headline.level == "info"
+    pods.verify(hosts)
+    pods.verify({"podB": [6]})
+    assert pods.audit().headline.level == "info"
 
 
 def test_a_suspect_is_shown_until_both_gpus_are_checked_together(racks):
@@ -252,3 +255,11 @@ def test_the_census_report_counts_what_the_last_run_left_out(racks):
     racks.run({"local": [5]}, machine="one", partial=["local"])
     racks.run({"pod": [8, Card(9, fails="gpu-busy")]}, machine="two")
     assert fleet.report("census", dataset=racks.folder).to_dict()["gpus"] == 5
+
+
+def test_a_die_behind_a_gpu_that_gave_no_name_is_not_checked(racks):
+    racks.enroll({"pod": [5, 6]}, label="card")
+    racks.verify({"pod": [5, Card(6, "index-1", fails="gpu-lost")]})
+    assert dict(racks.dies().status) == {"card-1": "ok", "card-2": "unchecked"}
+    (left_out,) = racks.audit().to_dict()["not_checked"]
+    assert (left_out["label"], left_out["why"]) == ("card-2", "gpu-lost")
