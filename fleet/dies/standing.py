@@ -114,7 +114,7 @@ class Standing:
         ]
 
     def failure_of(self, die: Die) -> Incident | None:
-        """The open `unchecked` incident that hides a die: of its GPU, its host, or a GPU that gave no name."""
+        """The open `unchecked` incident that hides a die: of its GPU, its host, or a nameless GPU."""
         seen = self.found.get(die.die_id)
         host, uuid = (seen["host"], seen["gpu_uuid"]) if seen else (die.place.host, die.gpu_uuid)
         last_found = self._rank[seen["run_id"]] if seen else -1
