@@ -193,7 +193,7 @@ def _hosts(
             {kind: counts[kind] for kind in KINDS if counts[kind]},
         )
 
-    def urgency(each: HostState) -> tuple[int, str]:
-        return next(map(list(KINDS).index, each.open), len(KINDS)), each.host or ""
+    def urgency(each: HostState) -> tuple[int, str, str]:
+        return next(map(list(KINDS).index, each.open), len(KINDS)), each.host or "", each.machine or ""
 
     return sorted(map(state, {*shown, *kinds}), key=urgency)

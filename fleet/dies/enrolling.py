@@ -10,7 +10,7 @@ from fleet.dies import wording
 from fleet.dies.account import LOCK, Account
 from fleet.dies.answers import Enrolled, Enrolments, Missing
 from fleet.dies.die import Die, Gpu
-from fleet.dies.incidents import Incident, most_urgent_first
+from fleet.dies.incidents import MAY_BE_WATCHED, Incident, most_urgent_first
 from fleet.dies.inquiry import Inquiry
 from fleet.dies.judgement import ENROLL, Judgement, first_id
 from fleet.dies.matching import Match
@@ -22,6 +22,7 @@ from fleet.errors import InputError
 _REFUSALS = {
     "duplicate": "it is one die with another GPU",
     "watched": "it is a watched die",
+    MAY_BE_WATCHED: "it may be a watched die; --replace takes it all the same",
     "doubtful": "it may not be the die that was enrolled here",
 }
 
@@ -103,7 +104,7 @@ class _Changes:
     def __post_init__(self) -> None:
         self.now = datetime.now(UTC)
         matches, incidents = self.judgement.matches, self.judgement.incidents
-        self._kinds = {(each.kind, each.host, each.gpu_uuid) for each in incidents}
+        self._kinds = {(name, e.host, e.gpu_uuid) for e in incidents for name in (e.kind, e.cause)}
         blocked = not self.wishes.replace and any(each.kind == "swapped" for each in incidents)
         displaced = [die for _, die in self.judgement.missing]
         # In a fixed order, so that a die keeps its number.
@@ -131,6 +132,7 @@ class _Changes:
             return f"it {reason}"
         accepted = {
             "watched": self.wishes.watch or self.wishes.replace,
+            MAY_BE_WATCHED: self.wishes.replace,
             "doubtful": self.wishes.replace or not (each.expected and each.expected.die.enrolled),
         }
         raised = (kind for kind in _REFUSALS if (kind, each.gpu.place.host, each.gpu.uuid) in self._kinds)

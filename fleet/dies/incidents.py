@@ -28,6 +28,8 @@ KINDS = {
 }
 _URGENCY = {kind: rank for rank, kind in enumerate(KINDS)}
 BUSY = "gpu-busy"
+# The cause of a doubt whose GPU cannot be told from a watched die.
+MAY_BE_WATCHED = "may-be-watched"
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -57,7 +57,8 @@ class Inquiry:
             "failures": list(fold(failure for each in sightings for failure in each.failures)),
             "replayed": any(each.replayed for each in sightings),
             "skipped": [each.summary() for each in self.account.history.skipped],
-            "read_only": bool(self._scratch or self.account.unstored),
+            "read_only": bool(self._scratch)
+            or any(each.run_id in self.account.unstored for each in sightings),
             "judgements": judgements,
         }
 

@@ -7,7 +7,7 @@ from typing import Any
 from fleet.analysis.verdicts.census import Census, Name
 from fleet.dies import wording
 from fleet.dies.die import Comparison, Die, Gpu, Place
-from fleet.dies.incidents import BUSY, Incident, digest
+from fleet.dies.incidents import BUSY, MAY_BE_WATCHED, Incident, digest
 from fleet.dies.matching import Home, Match
 from fleet.dies.sightings import Sighting
 from fleet.dies.watching import Sighted
@@ -92,7 +92,7 @@ def of_watched(sighted: Sighted) -> Incident:
         return _suspect(gpu, compared)
     other = "under another protocol" if compared.verdict.score is None else "at another clock"
     reason = f"It was measured {other} than a watched die, so that die cannot be ruled out."
-    return about("doubtful", gpu, None, wording.unjudged(gpu, reason))
+    return replace(about("doubtful", gpu, None, wording.unjudged(gpu, reason)), cause=MAY_BE_WATCHED)
 
 
 def _suspect(gpu: Gpu, compared: Comparison) -> Incident:

@@ -107,7 +107,7 @@ def _hosts(found: Audit) -> Iterator[Block]:
 
 def _name(host: HostState, names: Sequence[str | None]) -> str:
     if host.machine and names.count(host.host) > 1:
-        return f"{host.host} (machine {host.machine[:8]})"
+        return f"{host.host} (machine {host.machine[-8:]})"
     return host.host or "imported"
 
 
@@ -160,4 +160,4 @@ def _not_checked(found: Audit) -> Iterator[Block]:
                 [each.host, "", "", what, moment(matter.first_at), _WHY.get(each.cause or "", each.cause)]
             )
     columns = ["Host", "PCI address", "Serial", "Die", "Not checked since", "Why"]
-    yield Table("", columns, rows, open_rows=OPEN_ROWS) if rows else Note("Every enrolled die was checked.")
+    yield Table("", columns, rows, open_rows=OPEN_ROWS) if rows else Note("Nothing was left unchecked.")

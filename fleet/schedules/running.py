@@ -131,9 +131,7 @@ class ScheduledRun:
 
     def _watch(self, event: Event) -> None:
         if isinstance(event, RunStarted):
-            # This makes the dataset, without which a first run that is interrupted cannot be resumed.
-            with Dataset(self.schedule.order.dataset).writing(event.run_id):
-                self._save(Underway(event.run_id, self.started_at))
+            self._save(Underway(event.run_id, self.started_at))
         if self.on_event:
             self.on_event(event)
 

@@ -90,3 +90,11 @@ def test_several_runs_enrol_each_host_as_it_was_last_seen(racks):
     ]
     assert found(fleet.enroll(run=runs, dataset=racks.folder)) == (0, [])
     assert sorted(racks.dies().gpu_uuid) == ["GPU-7", "GPU-8", "GPU-new"]
+
+
+def test_a_gpu_that_cannot_be_told_from_a_watched_die_is_enrolled_only_with_replace(pods):
+    fleet.watch("GPU-5", dataset=pods.folder)
+    slower = {"new": [Card(9, columns={"sm_clock_mhz": 1400.0})]}
+    refused = pods.enroll(slower)
+    assert (found(refused), refused.gpus[0].die_id) == ((4, [("doubtful", "new")]), None)
+    assert found(pods.enroll(slower, replace=True)) == (0, [])
