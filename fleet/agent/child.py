@@ -18,10 +18,10 @@ from .wire import MAX_FRAME_BYTES, unframe
 _last = threading.local()
 
 
-def wait_for_last() -> None:
+def wait_for_last(seconds: float = 10) -> None:
     # A process stuck in the driver can outlast SIGKILL.
     with contextlib.suppress(AttributeError, subprocess.TimeoutExpired):
-        _last.process.wait(10)
+        _last.process.wait(seconds)
 
 
 def call(

@@ -87,7 +87,8 @@ def _measure(request: dict, gpu: dict, shared: dict, just_used: bool) -> list[di
 
     if "error" in gpu:
         raise Failure("gpu-lost", gpu["error"], "Run `dmesg | grep Xid` there.")
-    child.wait_for_last()
+    # On a crowded host our own last process is slow to go, and would pass for someone's work.
+    child.wait_for_last(request["patience"] - request["timeout"] - survey.SETTLE_SECONDS)
     busy = survey.is_busy(gpu["uuid"], just_used=just_used and not request["allow_busy"])
     if busy and not request["allow_busy"]:
         raise Failure(

@@ -84,11 +84,12 @@ def is_busy(uuid: str, *, just_used: bool = False) -> bool:
     """Whether someone's work is on the GPU, and stays. Another of our own probes would soon be gone."""
     device = nvml.Device.named(uuid)
     deadline = time.monotonic() + SETTLE_SECONDS
-    while _shows_work(device, just_used):
-        if time.monotonic() > deadline:
-            return True
+    while time.monotonic() < deadline:
+        if not _shows_work(device, just_used):
+            return False
         time.sleep(0.01)
-    return False
+    # On a crowded host the last look may be seconds old.
+    return _shows_work(device, just_used)
 
 
 def _shows_work(device: nvml.Device, just_used: bool) -> bool:

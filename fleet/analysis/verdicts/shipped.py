@@ -42,11 +42,11 @@ SHIPPED: tuple[Calibration, ...] = (
             "GPU-733a8a205623c3b1",
         ),
         evidence=Evidence(
-            dies=50,
-            false_match=Rate(value=0.0, low=0.0, high=0.002442507944859895),
-            false_non_match=Rate(value=0.0, low=0.0, high=0.058155079116972264),
+            dies=51,
+            false_match=Rate(value=0.0, low=0.0, high=0.002346835804789671),
+            false_non_match=Rate(value=0.0, low=0.0, high=0.0570479523604428),
             inconclusive=Rate(
-                value=0.004975543936582898, low=0.00032533241134312775, high=0.015161220823458658
+                value=0.004738955823293173, low=0.00015886754060705075, high=0.013933454366775594
             ),
             single_boot=True,
             drivers=("580.178.04",),
@@ -113,10 +113,10 @@ SHIPPED: tuple[Calibration, ...] = (
             "GPU-026114a33a3355d4",
         ),
         evidence=Evidence(
-            dies=24,
-            false_match=Rate(value=0.0, low=0.0, high=0.01079540921654465),
-            false_non_match=Rate(value=0.0, low=0.0, high=0.1173461561549487),
-            inconclusive=Rate(value=0.011764705882352941, low=0.0, high=0.1173461561549487),
+            dies=25,
+            false_match=Rate(value=0.0, low=0.0, high=0.00993608194445772),
+            false_non_match=Rate(value=0.0, low=0.0, high=0.11292814500684323),
+            inconclusive=Rate(value=0.011299435028248588, low=0.0, high=0.11292814500684323),
             single_boot=True,
             drivers=("580.178.04",),
         ),
