@@ -2,5 +2,5 @@ import subprocess
 import sys
 
 # Each in its own process, since the first rewrites a module that the others import.
-for step in ("calibrations", "tables", "picture"):
+for step in ("calibrations", "tables", "picture", "audit_page"):
     subprocess.run([sys.executable, "-m", f"scripts.results.{step}"], check=True)
