@@ -2,18 +2,26 @@
 
 import secrets
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import asdict, dataclass, field
 from datetime import UTC, datetime
+
+import pandas as pd
 
 from fleet.analysis.verdicts import verification
 from fleet.analysis.verdicts.calibration import Calibration
-from fleet.analysis.verdicts.templates import Template
+from fleet.analysis.verdicts.matchers import VERDICT_CHANNELS
+from fleet.analysis.verdicts.trials import Cohort, worth_reading
 from fleet.dies.account import Account
 from fleet.dies.calibrations import KEY, stored_calibrations
 from fleet.dies.rows import Record, incidents_of
 from fleet.dies.sightings import read_templates
-from fleet.store.arrays import to_rows
+from fleet.store.arrays import to_frame, to_rows
+from fleet.store.damage import Skipped
 from fleet.store.dataset import Dataset
+from fleet.store.partitions import run_order
+
+_KIND = ["model", "sm_count", "protocol"]
+_REAL = ["measured", "imported"]
 
 
 @dataclass(frozen=True)
@@ -33,37 +41,50 @@ class Calibrated:
     calibration: Calibration | None
     reason: str | None
     left_out: list[Disputed] = field(default_factory=list)
+    skipped: list[Skipped] = field(default_factory=list)
 
 
 def calibrate(store: Dataset, run_ids: Sequence[str] | None, dry_run: bool) -> list[Calibrated]:
-    account = Account(store, store, stores=not dry_run)
+    history = store.skipping_damage()
+    account = Account(history, history, stores=not dry_run)
     runs = [run for run in account.checked_runs() if run_ids is None or run in run_ids]
-    record = account.record(
-        runs, ["host", "gpu_uuid", "verdict", "score", "found_id", "matches", "earlier_run_id"]
-    )
-    disputed = _disputed(record)
-    found: list[Template] = []
-    left_out: dict[tuple, dict[str, Disputed]] = {}
-    for template in (each for run in runs for each in read_templates(store, run) if not each.kind.replayed):
-        of_kind = left_out.setdefault(template.kind, {})
-        if template.gpu_uuid in disputed:
-            of_kind[template.gpu_uuid] = disputed[template.gpu_uuid]
-        else:
-            found.append(template)
-    cohorts, outcomes, rows = dict(verification.cohorts(found)), [], []
-    for kind, gpus in left_out.items():
-        outcome = Calibrated(kind[0], kind[2], None, "All its GPUs are in dispute.", list(gpus.values()))
-        if cohort := cohorts.get(kind):  # type: ignore[call-overload]
-            reason = verification.why_not_calibrate(cohort)
-            fitted = None if reason else verification.calibrate(cohort, verification.matchers_of(cohort)[0])
-            reason = verification.why_useless(fitted) if fitted else reason
-            outcome = replace(outcome, calibration=None if reason else fitted, reason=reason)
-            if outcome.calibration:
-                rows.append({**asdict(outcome.calibration), **_origin(cohort.tests[-1].run_id)})
-        outcomes.append(outcome)
+    record = account.record(runs, ["host", "gpu_uuid", "verdict", "score", "found_id", "earlier_run_id"])
+    disputed, sittings = _disputed(record), _sittings(history, runs)
+    found = [
+        template
+        for run, rows in worth_reading(sittings[~sittings["gpu_uuid"].isin(disputed)]).groupby("run_id")
+        for template in read_templates(history, run, gpu_uuid=rows["gpu_uuid"].tolist(), source=_REAL)
+    ]
+    found.sort(key=lambda each: run_order(each.run_id or ""))
+    cohorts = {kind[:3]: cohort for kind, cohort in verification.cohorts(found)}
+    outcomes, fits = [], []
+    for kind, uuids in sittings.groupby(_KIND, sort=False)["gpu_uuid"]:
+        cohort = cohorts.get(kind)
+        fitted, reason = _fit(cohort) if cohort else (None, "All its GPUs are in dispute.")
+        if cohort and fitted:
+            fits.append({**asdict(fitted), **_origin(cohort.tests[-1].run_id)})
+        left_out = [disputed[uuid] for uuid in uuids.unique() if uuid in disputed]
+        skipped = [each.summary() for each in history.skipped]
+        outcomes.append(Calibrated(kind[0], kind[2], fitted, reason, left_out, skipped))
     if not dry_run:
-        store.append("calibrations", rows)
+        store.append("calibrations", fits)
     return outcomes
+
+
+def _sittings(store: Dataset, runs: Sequence[str]) -> pd.DataFrame:
+    """Which GPU each run measured, and how. Oldest first."""
+    columns = [*_KIND, "gpu_uuid", "run_id"]
+    batches = store.batches("fingerprints", columns, run_id=runs, source=_REAL, channel=VERDICT_CHANNELS)
+    frames = [to_frame(rows).drop_duplicates() for rows in batches]
+    return pd.concat(frames, ignore_index=True) if frames else pd.DataFrame(columns=columns)
+
+
+def _fit(cohort: Cohort) -> tuple[Calibration | None, str | None]:
+    if reason := verification.why_not_calibrate(cohort):
+        return None, reason
+    fitted = verification.calibrate(cohort, verification.matchers_of(cohort)[0])
+    reason = verification.why_useless(fitted)
+    return None if reason else fitted, reason
 
 
 def reset(store: Dataset, dry_run: bool) -> list[Calibrated]:

@@ -95,6 +95,7 @@ def calibration_report(outcomes: Sequence["Calibrated"], dry_run: bool, reset: b
             Finding("warning", "left out", f"{gpu.gpu_uuid} on {gpu.host}: {gpu.reason} in {gpu.run_id}.")
             for gpu in each.left_out
         ]
+        findings += [Finding("warning", "damaged", file.reason) for file in each.skipped]
     nothing = "The dataset has no calibration of its own." if reset else "There are no real fingerprints."
     title = "Calibration (a dry run: nothing was stored)" if dry_run else "Calibration"
     return Report(title, {}, list(dict.fromkeys(findings)), reason=None if outcomes else nothing)

@@ -263,3 +263,15 @@ def test_a_die_behind_a_gpu_that_gave_no_name_is_not_checked(racks):
     assert dict(racks.dies().status) == {"card-1": "ok", "card-2": "unchecked"}
     (left_out,) = racks.audit().to_dict()["not_checked"]
     assert (left_out["label"], left_out["why"]) == ("card-2", "gpu-lost")
+
+
+def test_calibrate_goes_on_past_a_damaged_run_and_names_it(racks):
+    honest = {f"node{die}": [die] for die in range(10, 20)}
+    *_, lost = (racks.run(honest, replicates=3) for _ in range(3))
+    (path,) = (racks.folder / "fingerprints").glob(f"*/run_id={lost}/*")
+    path.write_bytes(b"PAR1")
+    (outcome,) = fleet.calibrate(dataset=racks.folder)
+    assert (len(outcome.calibration.fitted_on), [path.name in e.path for e in outcome.skipped]) == (
+        10,
+        [True],
+    )
