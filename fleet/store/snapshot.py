@@ -1,5 +1,6 @@
 """The files that hold each row of a table exactly once, whatever compaction is doing meanwhile."""
 
+import os
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -16,7 +17,8 @@ from fleet.store.schemas import TABLES
 from fleet.store.storage import Storage
 
 _ATTEMPTS = 100
-_READERS = 4
+# More of them than cores would starve the caller, who works on the rows meanwhile.
+_READERS = min(4, os.cpu_count() or 1)
 
 T = TypeVar("T")
 R = TypeVar("R")

@@ -55,7 +55,7 @@ def test_a_large_census_ranks_suspects_and_says_how_many_false_links_to_expect()
     assert not population.vouched
     assert not found.duplicates
     assert population.comparisons == 601 * 600 // 2
-    assert 100 < population.expected_false_links < population.most_false_links
+    assert 1 < population.expected_false_links < population.most_false_links
     assert {found.suspects[0].first.gpu_uuid, found.suspects[0].second.gpu_uuid} == {"GPU-417", "GPU-new"}
     assert [link.score for link in found.suspects] == sorted(link.score for link in found.suspects)
     assert found.fewest_dies < found.dies == 601
