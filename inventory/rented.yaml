@@ -9,7 +9,7 @@ hosts:
     address: 203.0.113.7
     port: 22104
     groups: [a40]
-    python: /opt/conda/bin/python         # default: the first Python found that has CuPy
+    python: /opt/conda/bin/python         # default: the first Python found that will do
     reboot:
       local: inventory/providers/runpod restart abc123    # runs on this machine
       resolve: inventory/providers/runpod address abc123  # prints the new user@host:port

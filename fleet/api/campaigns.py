@@ -13,7 +13,6 @@ from fleet.errors import InputError
 from fleet.locations import DEFAULT_DATASET
 from fleet.planning.hosts import select_hosts
 from fleet.planning.jobs import load_job
-from fleet.planning.probe_files import read_probe
 from fleet.records import Plan
 from fleet.transport.bundle import builtin_probes
 from fleet.transport.connect import ConfirmKeys, Route
@@ -30,7 +29,7 @@ def plan(
 ) -> Plan:
     """What `run` would do. It contacts nothing."""
     return Plan(
-        load_job(job, builtin_probes(), read_probe, replicates=replicates, options=options),
+        load_job(job, builtin_probes(), replicates=replicates, options=options),
         select_hosts(hosts, Path(inventory) if inventory else None, limit),
     )
 

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 from fleet.dies import changes, history
 from fleet.dies.account import Account
+from fleet.dies.listing import LISTED, listing
 from fleet.dies.register import Register, named, to_row
 from fleet.locations import DEFAULT_DATASET
 from fleet.store.dataset import Dataset
@@ -20,7 +21,7 @@ def dies(*, dataset: str | Path = DEFAULT_DATASET) -> "pd.DataFrame":
     """A row for each enrolled die and protocol, with its status and when it was last seen."""
     import pandas as pd
 
-    return pd.DataFrame(history.listing(Account(Dataset(dataset))), columns=history.LISTED)
+    return pd.DataFrame(listing(Account(Dataset(dataset))), columns=LISTED)
 
 
 def show_die(name: str, *, dataset: str | Path = DEFAULT_DATASET) -> history.Life:

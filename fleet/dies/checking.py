@@ -9,9 +9,10 @@ from fleet.dies.die import Comparison, Die, Gpu, Place
 from fleet.dies.incidents import Incident, exit_status, most_urgent_first
 from fleet.dies.inquiry import Inquiry
 from fleet.dies.judgement import CENSUS, IDENTIFY, VERIFY, Judgement, Question
-from fleet.dies.matching import Match, closest, is_sure, overruled, unsure
+from fleet.dies.matching import Match
 from fleet.dies.measuring import BOTH, PUBLISHED, protocol_for
 from fleet.dies.register import dies_in_file, named
+from fleet.dies.search import closest, is_sure, overruled, unsure
 from fleet.dies.sightings import merged
 from fleet.errors import InputError
 

@@ -152,9 +152,7 @@ class _Changes:
             self.enrolled.append(die)
         if was:
             return die, "Refreshed." if was.gpu_uuid == gpu.uuid else "Refreshed, under a new UUID."
-        return die, f"It replaces {each.expected.die.label}." if self._displaced(
-            each
-        ) and each.expected else None
+        return die, next((f"It replaces {old.label}." for old in self._displaced(each)), None)
 
     def _kept_label(self, each: Match) -> str | None:
         """A retired die that comes back may find that its successor has taken its label."""

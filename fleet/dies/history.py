@@ -1,4 +1,4 @@
-"""A die's life: every host, UUID, verdict and failure. And how all the dies stand."""
+"""A die's life: every host, UUID, verdict and failure."""
 
 from bisect import bisect_right
 from collections.abc import Iterator, Sequence
@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 
 from fleet.dies.account import Account
 from fleet.dies.die import Die
-from fleet.dies.incidents import KINDS
+from fleet.dies.listing import standings
 from fleet.dies.register import named
 from fleet.dies.rows import Record, incidents_of
 from fleet.dies.standing import COLUMNS, Standing
@@ -29,19 +29,6 @@ if TYPE_CHECKING:
     from fleet.reports.document import Report
 
 _LONG_AGO = datetime.min.replace(tzinfo=UTC)
-_OF_DIE = ("gpu_uuid", "serial", "pci_id", "measured_at", "watch_reason", "retired_at", "retire_reason")
-LISTED = [
-    "label",
-    "die_id",
-    "status",
-    "watch",
-    "model",
-    "protocol",
-    "host",
-    "last_seen",
-    "last_host",
-    *_OF_DIE,
-]
 
 
 @dataclass(frozen=True)
@@ -94,36 +81,6 @@ class Life(Displayed):
         return life_report(self)
 
 
-def listing(account: Account) -> list[Row]:
-    """A row for each enrolled die and protocol."""
-    if not (dies := account.register.dies):
-        return []
-    standing = Standing(account, account.record(account.checked_runs(), COLUMNS))
-    return [row | {"protocol": name} for die, row in _listed(dies, standing) for name in die.protocols]
-
-
-def _listed(dies: Sequence[Die], standing: Standing) -> Iterator[tuple[Die, Row]]:
-    open_ = sorted(
-        (each.incident for each in standing.matters if each.open), key=lambda e: -list(KINDS).index(e.kind)
-    )
-    states = {each.die_id: each.kind for each in open_}
-    for die in dies:
-        seen = standing.found.get(die.die_id) or {"measured_at": die.measured_at, "host": die.place.host}
-        state = states.get(die.die_id) or (standing.failure_of(die) and "unchecked")
-        status = "watched" if die.watch else "retired" if die.retired_at else state or "ok"
-        row = {name: getattr(die, name) for name in ("label", "die_id", "watch", "model", *_OF_DIE)}
-        yield (
-            die,
-            row
-            | {
-                "status": status,
-                "host": die.place.host,
-                "last_seen": seen["measured_at"],
-                "last_host": seen["host"],
-            },
-        )
-
-
 def life(account: Account, name: str) -> Life:
     (die,) = named(account.register.required(), name)
     checked = account.checked_runs()
@@ -171,7 +128,7 @@ def life(account: Account, name: str) -> Life:
     incidents = record["incidents"]
     shared = incidents.filter(pc.is_in(incidents["subject"], nearby["incidents"]["subject"]))
     concerned = array([*hosts.to_pylist(), *shared["host"].unique().to_pylist()], pa.string())
-    ((_, listed),) = _listed([die], Standing(account, _of_hosts(record, concerned)))
+    ((_, listed),) = standings([die], Standing(account, _of_hosts(record, concerned)))
     return Life(
         listed | {"protocols": die.protocols},
         _stays(found),

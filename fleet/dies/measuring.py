@@ -14,7 +14,6 @@ from fleet.campaign.progress.summary import RunSummary
 from fleet.errors import InputError, StoreError
 from fleet.planning.hosts import select_hosts
 from fleet.planning.jobs import load_job
-from fleet.planning.probe_files import read_probe
 from fleet.records import Host, Job, Plan, ProbeStep
 from fleet.store.addresses import local_folder
 from fleet.transport.bundle import builtin_probes
@@ -49,7 +48,7 @@ class Reach(TypedDict, total=False):
 
 def fingerprint_job(replicates: int, protocol: str) -> Job:
     options = {"protocol": protocol, "channels": "verdict"}
-    return load_job("active", builtin_probes(), read_probe, replicates=replicates, options=options)
+    return load_job("active", builtin_probes(), replicates=replicates, options=options)
 
 
 def protocol_for(each_has: Iterable[Collection[str]]) -> str:

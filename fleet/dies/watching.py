@@ -6,7 +6,8 @@ from dataclasses import dataclass, replace
 from fleet.analysis.verdicts.calibration import Calibration
 from fleet.analysis.verdicts.decision import clocks_differ, comparable
 from fleet.dies.die import Comparison, Die, counterparts
-from fleet.dies.matching import Match, candidates, is_sure, overruled, unsure
+from fleet.dies.matching import Match
+from fleet.dies.search import candidates, is_sure, overruled, unsure
 from fleet.dies.settled import SettledPairs
 
 

@@ -1,6 +1,6 @@
 """Job files: the steps of a campaign."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from itertools import islice
 from pathlib import Path
@@ -8,6 +8,7 @@ from pathlib import Path
 from fleet.errors import InputError
 from fleet.locations import SHIPPED
 from fleet.planning.durations import read_duration
+from fleet.planning.probe_files import read_probe
 from fleet.planning.probe_options import override_options, read_option
 from fleet.planning.ranges import MAX_HOSTS
 from fleet.planning.reading import read_text
@@ -25,7 +26,6 @@ _STEP_KEYS = {"probe": ("replicates", "timeout", "options"), "reboot": (), "job"
 def load_job(
     name_or_path: str | Path,
     probes: Mapping[str, Probe],
-    read_probe: Callable[[Path], Probe],
     *,
     replicates: int | None = None,
     options: Mapping[str, str] | None = None,
@@ -41,7 +41,7 @@ def load_job(
         else _find_job(Value(name_or_path, "JOB"), folder)
     )
     entries = _read_job_file(path)
-    steps = list(islice(_StepReader(probes, read_probe, (path,)).steps(entries["steps"]), MAX_STEPS + 1))
+    steps = list(islice(_StepReader(probes, (path,)).steps(entries["steps"]), MAX_STEPS + 1))
     if len(steps) > MAX_STEPS:
         raise InputError("too-large", f"{path} has more than {MAX_STEPS:,} steps.")
     if replicates is not None:
@@ -83,7 +83,6 @@ def _replicates(probe: Probe, count: Value) -> int:
 @dataclass(frozen=True)
 class _StepReader:
     probes: Mapping[str, Probe]
-    read_probe: Callable[[Path], Probe]
     # The file being read comes last, after those that include it.
     files: tuple[Path, ...]
 
@@ -131,7 +130,7 @@ class _StepReader:
     def probe(self, name: Value) -> Probe:
         text = name.text()
         if text.endswith(".py"):
-            return self.read_probe(self.files[-1].parent / text)
+            return read_probe(self.files[-1].parent / text)
         if text not in self.probes:
             hint = f"{suggest(text, self.probes)} For a probe of your own, give the path of its .py file."
             raise name.error("unknown-probe", f"there is no probe {quoted(text)}.", hint)

@@ -9,7 +9,6 @@ from fleet.campaign.restart.consent import to_be_restarted
 from fleet.errors import InputError
 from fleet.planning.hosts import select_hosts
 from fleet.planning.jobs import load_job
-from fleet.planning.probe_files import read_probe
 from fleet.records import Plan
 from fleet.schedules.registry import Order
 from fleet.transport.bundle import builtin_probes
@@ -27,7 +26,7 @@ def planned(order: Order) -> Plan:
         raise InputError("no-folder", f"The schedule's folder {order.folder} is gone.", hint)
     overrides = {"replicates": order.replicates, "options": order.options}
     plan = Plan(
-        load_job(order.job, builtin_probes(), read_probe, folder=folder, **overrides),  # type: ignore[arg-type]
+        load_job(order.job, builtin_probes(), folder=folder, **overrides),  # type: ignore[arg-type]
         select_hosts(order.hosts, Path(order.inventory) if order.inventory else None, order.limit, folder),
     )
     # Consent is for the nodes that are there, not for any that join the cluster later.

@@ -102,7 +102,7 @@ def test_durations():
 def test_jobs(save):
     for data in damaged([without_comments(path) for path in sorted((ROOT / "jobs").glob("*.yaml"))]):
         with suppress(InputError):
-            assert load_job(save("job.yaml", data), builtin_probes(), read_probe).steps
+            assert load_job(save("job.yaml", data), builtin_probes()).steps
 
 
 @pytest.mark.filterwarnings("ignore")

@@ -6,7 +6,6 @@ from fleet.errors import InputError
 from fleet.locations import SHIPPED
 from fleet.planning.durations import parse_duration
 from fleet.planning.jobs import load_job
-from fleet.planning.probe_files import read_probe
 from fleet.planning.units import unit_id
 from fleet.records import Job, Probe, ProbeStep, RebootStep
 from fleet.transport.bundle import builtin_probes
@@ -21,7 +20,7 @@ FACTS = Probe("facts", "hosts", "nothing", {})
 def job(save):
     def job(text, **overrides):
         probes = {probe.name: probe for probe in (GPU, LOAD, FACTS)}
-        return load_job(str(save("job.yaml", text)), probes, read_probe, **overrides)
+        return load_job(str(save("job.yaml", text)), probes, **overrides)
 
     return job
 
@@ -48,7 +47,7 @@ steps:
 
 @pytest.mark.parametrize("path", sorted((SHIPPED / "jobs").glob("*.yaml")), ids=lambda path: path.stem)
 def test_every_built_in_job_loads(path):
-    assert load_job(path.stem, builtin_probes(), read_probe).name == path.stem
+    assert load_job(path.stem, builtin_probes()).name == path.stem
 
 
 def test_included_jobs_and_own_probes_are_found_beside_the_file_that_names_them(job, save):

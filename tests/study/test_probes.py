@@ -5,7 +5,6 @@ import numpy as np
 import pytest
 
 from fleet.planning.jobs import load_job
-from fleet.planning.probe_files import read_probe
 from fleet.records import ProbeStep
 from fleet.transport.bundle import builtin_probes
 from tests.rig.gpus import fake_gpus
@@ -16,14 +15,14 @@ SMALL_BOUNDARY = {"repeats": 2, "tf32_repeats": 2, "layers": 1, "matrix_size": 6
 
 
 def test_the_study_holds_every_experiment_and_neither_restarts_nor_patches():
-    steps = load_job("study", builtin_probes(), read_probe).steps
+    steps = load_job("study", builtin_probes()).steps
     assert all(isinstance(step, ProbeStep) and not step.options.get("patch") for step in steps)
     names = {"config", "active", "stressed", "forgery", "passive", "boundary", "defence", "block-id"}
     assert {step.probe.name for step in steps} == names
 
 
 def test_the_passive_job_runs_with_allocations_unmoved_and_moved():
-    steps = load_job("passive", builtin_probes(), read_probe).steps
+    steps = load_job("passive", builtin_probes()).steps
     assert [(step.options["move_allocations"], step.replicates > 1) for step in steps] == [
         (False, True),
         (True, True),
