@@ -19,10 +19,10 @@ from fleet.planning.lists.tables import read_table
 from fleet.planning.reading import STANDARD_INPUT, as_text, named, parse_json, read_bytes
 from fleet.planning.settings import READERS, Listed
 from fleet.planning.targets import SSH_LINE, read_targets
-from fleet.planning.values import Value, meaningful_lines
+from fleet.planning.values import Value, meaningful_lines, quoted
 from fleet.planning.yaml_file import parse_yaml
 
-_FENCE = re.compile(r"^(```|~~~)[\w `~-]*$", re.MULTILINE)
+_FENCE = re.compile(r"^(?:```|~~~)[\w `~-]*$", re.MULTILINE)
 _JSON_START = re.compile(r"\s*[\[{]")
 _YAML_START = re.compile(r"---|%YAML|\{|\[\s*([\"'{\]]|$)|- |\S*[^\s:]\s*:(\s|$)")
 _ANSIBLE_HOST = re.compile(r"[^\s=#]+\s(.*\s)?(ansible|fleet)_\w+=", re.IGNORECASE)
@@ -34,13 +34,25 @@ class Inventory(NamedTuple):
     tree: Tree | None = None
 
 
+def _without_fences(text: str, source: str) -> str:
+    """A list that was pasted from a chat or a page. Words around its block may be prose, or more hosts."""
+    parts = _FENCE.split(text)
+    if len(parts) > 2 and (outside := meaningful_lines("\n".join(parts[::2]), source)):
+        raise InputError(
+            "ambiguous",
+            f"{source} has {quoted(outside[0].raw())} outside its code block.",
+            "If that is a host, move it into the block. If not, delete it.",
+        )
+    return "".join(parts)
+
+
 def read_any_format(path: Path) -> Inventory:
     source = named(path)
     folder = None if path == STANDARD_INPUT else path.parent
     data = read_bytes(path)
     if data.startswith(WORKBOOK_STARTS):
         return Inventory(read_table(read_workbook(data, source)))
-    text = _FENCE.sub("", as_text(data, source))
+    text = _without_fences(as_text(data, source), source)
     if text.startswith(("#!", "$ANSIBLE_VAULT")):
         raise InputError("unsupported", f"{source} is a program or is encrypted.", EXPORT_HINT)
     if _JSON_START.match(text):

@@ -25,6 +25,8 @@ FILES = {
     "a-low-port": ("ssh://a:8\nb slots=8", "a:8 b"),
     "port-22": ("a:22\nb:22", "a:22 b:22"),
     "fenced": ("```\na\nme@b:2201\n```", "a me@b:2201"),
+    "fenced-under-a-title": ("# Hosts\n\n```text\na\n```\n", "a"),
+    "sinfo-R": ("REASON   USER   TIMESTAMP   NODELIST\nXid      slurm  2026-01-01  g[1-2]", "g1 g2"),
     "bullets": ("* `a`\n2. b\n\N{BULLET} ssh -p 7 c", "a b c:7"),
     "old-mac": ("a\rb\r", "a b"),
     "a-host-called-master": ("master\nnode1", "master node1"),
@@ -136,3 +138,8 @@ class TestFilesFromTheField:
     )
     def test_has_two_readings(self, refusal, name, limit):
         assert refusal((FIELD_INPUTS / name).read_bytes(), limit=limit).code == "ambiguous"
+
+
+@pytest.mark.parametrize("text", ["```\na\n```\nThanks", "Hi\n```\na\n```"])
+def test_a_word_outside_a_code_block_is_no_host(refusal, text):
+    assert refusal(text).code == "ambiguous"

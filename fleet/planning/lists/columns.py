@@ -102,6 +102,9 @@ def settle_columns(headings: Sequence[str], columns: dict[str, list[int]], place
                     f"If it does, name it `{key}`. If not, give it a name without that word.",
                 )
     settled = {key: found[0] for key, found in columns.items()}
+    # Slurm's USER drained the node, or has a job on it.
+    if any(_words(heading) == ["nodelist"] for heading in headings):
+        settled.pop("user", None)
     if (host := settled.pop("host", None)) is not None:
         settled.setdefault("name" if "address" in settled else "address", host)
     return settled
