@@ -21,6 +21,15 @@ def system_text(path: str) -> str:
 
 def boot() -> str:
     """The boot id, which a container shares with its host, and the start time of PID 1, which it does not."""
+    return system_text("/proc/sys/kernel/random/boot_id") + "/" + _started("1")
+
+
+def _started(pid: str) -> str:
     # The process name may hold spaces and brackets; the start time is the 20th field after it.
-    started = system_text("/proc/1/stat").rpartition(")")[2].split()[19:20]
-    return system_text("/proc/sys/kernel/random/boot_id") + "/" + "".join(started)
+    return "".join(system_text(f"/proc/{pid}/stat").rpartition(")")[2].split()[19:20])
+
+
+def process(pid: str) -> str:
+    """What a process is known by both within its container and outside: its innermost id and its start."""
+    ids = system_text(f"/proc/{pid}/status").partition("\nNSpid:")[2].partition("\n")[0]
+    return "".join(ids.split()[-1:]) + "/" + _started(pid)

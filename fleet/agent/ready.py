@@ -1,8 +1,11 @@
-"""Says whether a restarted host can be measured yet."""
+"""Says whether a host may be restarted, and whether it can be measured yet afterwards."""
 
 from __future__ import annotations
 
+import os
+
 from . import child, survey
+from .boot import boot, process, system_path
 from .failure import Failure
 
 
@@ -12,4 +15,14 @@ def answer(options: dict) -> dict:
         if not gpus:
             raise Failure("no-gpu", "NVML reaches none of the GPUs.", "Check nvidia-smi there.")
         child.call("cuda", "devices", None, survey.QUERY_SECONDS, {"CUDA_VISIBLE_DEVICES": gpus[0]["uuid"]})
-    return {"in_use": survey.in_use()} if options.get("in_use") else {}
+    found: dict = {"in_use": survey.in_use()} if options.get("in_use") else {}
+    if options.get("controller"):
+        found["holds_controller"] = _holds(*options["controller"])
+    return found
+
+
+def _holds(kernel: str, wanted: str) -> bool:
+    """Whether that process runs here, or in a container of this host."""
+    if not kernel or boot().partition("/")[0] != kernel:
+        return False
+    return any(process(pid) == wanted for pid in os.listdir(system_path("/proc")) if pid.isdigit())

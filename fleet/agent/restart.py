@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import os
 import subprocess
 import tempfile
 
@@ -19,7 +20,9 @@ def answer(options: dict) -> dict:
             "status": 1,
             "output": "Not run: another machine, or another boot, now answers at this address.",
         }
-    with tempfile.TemporaryFile() as output:
+    # In memory if this Python can, since a pod may have no folder to write in.
+    in_memory = hasattr(os, "memfd_create")
+    with open(os.memfd_create("restart"), "w+b") if in_memory else tempfile.TemporaryFile() as output:
         command = subprocess.Popen(
             ["/bin/sh", "-c", options["command"]],
             stdin=subprocess.DEVNULL,

@@ -8,6 +8,8 @@ import sys
 
 import pytest
 
+from fleet.agent import restart
+from fleet.agent.boot import boot
 from fleet.errors import HostError
 from tests.rig.agent import run_step
 from tests.rig.command import ROOT
@@ -86,3 +88,10 @@ def test_a_restart_hears_of_all_work_even_on_gpus_that_are_not_visible(tmp_path)
 @pytest.mark.parametrize("fault", [{"nvml_init_error": 18}, {"nvml_hangs": True}])
 def test_a_broken_driver_does_not_stand_in_the_way_of_a_restart(tmp_path, fault):
     assert evaluate(fake_gpus(tmp_path, **fault), "survey.in_use()") == []
+
+
+@pytest.mark.skipif(not hasattr(os, "memfd_create"), reason="this Python has no files in memory")
+def test_a_restart_needs_no_folder_to_write_in(monkeypatch):
+    monkeypatch.setattr("tempfile.tempdir", "/dev/null")
+    order = {"boot": boot(), "command": "echo refused; exit 3"}
+    assert restart.answer(order) == {"status": 3, "output": "refused\n"}

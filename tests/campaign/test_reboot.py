@@ -13,7 +13,7 @@ from tests.rig.campaigns import failures, started, table, write_inventory, write
 from tests.rig.command import FLEET, fleet, fleet_json
 from tests.rig.gpus import fake_gpus, recording, uuid_of
 from tests.rig.relay import Relay
-from tests.rig.restarts import Machine, client_config
+from tests.rig.restarts import CONTAINER, Machine, client_config
 from tests.rig.sshd import free_port, make_key, public_key, wait_until
 
 # For a restart that is meant to fail. Those that are meant to work get minutes, and return early.
@@ -340,3 +340,40 @@ def test_a_restart_shows_its_plan_and_needs_a_yes(farm, answer, status, requests
 
 def test_a_reboot_job_with_no_reboot_entry_is_refused(dataset):
     assert "[no-reboot-entry]" in fleet("run", "reboot", "--yes", "--dataset", dataset, status=2).stderr
+
+
+def test_the_machine_under_the_controllers_container_is_not_restarted(farm, namespaces):
+    if os.geteuid():
+        pytest.skip("only root can start the controller in a PID namespace")
+    below = farm.machine("below")
+    del below.sshd.env["FLEET_SYSTEM_ROOT"]
+    below.sshd.restart()
+    arguments = map(str, farm.arguments(below.host(), **SHORT))
+    ran = subprocess.run([*CONTAINER, *FLEET, *arguments, "--yes"], capture_output=True, text=True)
+    assert ("is-controller" in ran.stdout, below.requests()) == (True, 0)
+
+
+def test_a_command_that_fails_before_it_reaches_the_host_costs_no_restart(farm, tmp_path):
+    box = farm.machine("box")
+    # The step, the grouping by boot and the last look come first.
+    flaky = f'echo >> {tmp_path}/calls; [ $(wc -l < {tmp_path}/calls) = 4 ] && exit 1; exec "$@"'
+    words = ("sh", "-c", flaky, "sh", "env", f"FLEET_SYSTEM_ROOT={box.sshd.env['FLEET_SYSTEM_ROOT']}")
+    host = Host("box", "command", command=words, reboot=Restart(remote=box.command))
+    assert (failures(farm.run(host, timeout="20s")), box.requests()) == ({"box": "command-failed"}, 0)
+    assert (farm.resume().restarts, box.requests()) == ({"host-rebooted": ["box"]}, 1)
+
+
+def test_a_restart_that_is_still_pending_is_not_sent_again_under_another_name(farm):
+    box = farm.machine("box")
+    known_hosts, known = farm.folder / "known_hosts", box.sshd.known_hosts.read_text()
+    box.on_restart = lambda: None
+    astray = box.host(0, Restart(remote=box.command, resolve=f"echo 127.0.0.1:{free_port()}"))
+
+    def lose_the_alias(event):
+        if getattr(event, "name", None) == "reboot" and not box.requests():
+            known_hosts.write_text(known.replace("127.*", "127.1.0.1"))
+
+    ran = farm.run(astray, box.host(1, name="alias"), on_event=lose_the_alias, max_failures=1, **SHORT)
+    assert ran.restarts == {"never-came-back": ["box"]}
+    known_hosts.write_text(known)
+    assert (failures(farm.resume())["alias"], box.requests()) == ("already-restarted", 1)

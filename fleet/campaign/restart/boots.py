@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from fleet.agent.boot import boot
+from fleet.agent.boot import boot, process
 from fleet.errors import HostError
 from fleet.records import Host
 from fleet.transport.channel import Channel
@@ -18,11 +18,14 @@ class Sighting:
     boot: str
     host_key: str | None
     in_use: bool = False
+    holds_controller: bool = False
 
 
-def sight(channel: Channel, host: Host, timeout: float, **questions: bool) -> Sighting:
+def sight(channel: Channel, host: Host, timeout: float, **questions: object) -> Sighting:
     hello, answer = ask(channel, host, "ready", questions, min(timeout, ANSWER_SECONDS))
-    return Sighting(hello.boot, channel.host_key, bool(answer.get("in_use")))
+    return Sighting(
+        hello.boot, channel.host_key, bool(answer.get("in_use")), bool(answer.get("holds_controller"))
+    )
 
 
 def restart_between(before: str, after: str) -> str | None:
@@ -36,15 +39,17 @@ def restart_between(before: str, after: str) -> str | None:
 
 def restartable_boot(host: Host, access: Access, allow_busy: bool) -> Sighting:
     """Raises HostError for a machine that must not be restarted."""
-    seen = sight(open_channel(host, access), host, ANSWER_SECONDS, in_use=not (allow_busy or host.replay))
+    kernel = boot().partition("/")[0]
+    questions = {"in_use": not (allow_busy or host.replay), "controller": [kernel, process("self")]}
+    seen = sight(open_channel(host, access), host, ANSWER_SECONDS, **questions)
     if not seen.boot.strip("/"):
         raise HostError(
             "boot-unreadable",
             "Not restarted: the host shows neither a boot id nor its PID 1, so no restart could be proved.",
             "Mount /proc there.",
         )
-    same_kernel = seen.boot.partition("/")[0] == boot().partition("/")[0]
-    if host.via == "local" or (same_kernel and not restart_between(boot(), seen.boot)):
+    same_boot = seen.boot.partition("/")[0] == kernel and not restart_between(boot(), seen.boot)
+    if host.via == "local" or same_boot or seen.holds_controller:
         raise HostError(
             "is-controller",
             "Not restarted: this is the controller's own machine.",

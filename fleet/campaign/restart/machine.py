@@ -23,7 +23,7 @@ from fleet.errors import HostError, InputError
 from fleet.planning.hosts import parse_target
 from fleet.records import Host, ProbeStep, RebootStep, Row
 from fleet.transport.connect import Access, open_channel, reopen
-from fleet.transport.session import ask
+from fleet.transport.session import Session
 
 if TYPE_CHECKING:
     from fleet.campaign.engine import Campaign
@@ -71,12 +71,14 @@ class MachineRestart:
             threading.Thread(target=lambda: self._local.append(send()), daemon=True).start()
         else:
             answer: Row = {}
-            with closing(open_channel(host, access)) as channel:
+            with closing(Session(open_channel(host, access), host, keep=True)) as session:
+                # A command's channel opens before it has reached anything, and then nothing was sent.
+                session.ask("ready", {}, ANSWER_SECONDS)
                 self._commit(seen, cancelled)
                 order = {"command": host.reboot.remote, "boot": seen.boot}
                 # A host that goes down takes its answer along, and behind a proxy does not even hang up.
                 with suppress(HostError):
-                    _, answer = ask(channel, host, "restart", order, SHORTEST_LOOK_SECONDS)
+                    _, answer = session.ask("restart", order, SHORTEST_LOOK_SECONDS)
             yield from self._command_ended(answer.get("status"), str(answer.get("output"))[:500])
         yield Notice(host.name, "restart sent; waiting for a new boot")
         yield from self.wait(self._step.timeout, access, cancelled)
@@ -140,7 +142,7 @@ class MachineRestart:
             if (proof and not error) or hopeless or time.monotonic() >= deadline:
                 outcome = proof or ("never-came-back" if error else "never-went-down")
                 row = self._row(host, intent, outcome, seen if proof or not error else None)
-                yield RestartResult(host, row, self._failure(outcome, error, resolve_fault))
+                yield RestartResult(host, row, self._failure(host, outcome, error, resolve_fault))
                 return
             cancelled.wait(min(pause, max(0, deadline - time.monotonic())))
             pause = min(pause * 1.5, LONGEST_PAUSE_SECONDS)
@@ -179,7 +181,9 @@ class MachineRestart:
             "seconds": time.time() - intent.sent_at,
         }
 
-    def _failure(self, outcome: str, error: HostError | None, resolve_fault: str) -> HostError | None:
+    def _failure(
+        self, host: Host, outcome: str, error: HostError | None, resolve_fault: str
+    ) -> HostError | None:
         again = "`fleet resume` looks again, and never sends the restart twice."
         faults = self._command_fault + resolve_fault
         if outcome == "never-went-down":
@@ -187,6 +191,9 @@ class MachineRestart:
             return HostError(outcome, why, f"Check its `reboot` command. {again}")
         if error is None:
             return None
+        if error.code in KEY_REFUSALS and host.from_node:
+            why = f"After the restart the Ray node {host.from_node} did not trust the host's key."
+            return HostError(error.code, why, "Correct known_hosts on that node, then run `fleet resume`.")
         if error.code in KEY_REFUSALS:
             return HostError(
                 error.code,

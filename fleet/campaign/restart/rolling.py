@@ -115,8 +115,10 @@ class RollingRestart:
                 "Not restarted: the host has no `reboot` entry in the inventory.",
                 "Give it one, or leave it out with --limit.",
             )
-        for (name, index), row in tally.restarts.items():
-            if index == self._index and row["boot_after"] == boot:
+        # A machine that is still in the boot to which a restart was sent may yet act on it.
+        sent = [(key, intent.boot) for key, intent in self._campaign.journal.intents.items()]
+        for (name, index), known in sent + [(key, row["boot_after"]) for key, row in tally.restarts.items()]:
+            if index == self._index and known == boot:
                 why = f"Not restarted: this run has already restarted the machine, as {name}."
                 return HostError("already-restarted", why, "List the machine once in the inventory.")
         earlier = [tally.steps[host.name, index] for host in machine for index in range(self._index)]
