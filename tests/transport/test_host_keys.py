@@ -218,3 +218,12 @@ def test_a_certificate_signed_with_sha_1_is_refused(tmp_path):
         assert failure(sshd.restart().host(), sshd.access).code == "ssh-host-certificate"
         sshd.configure_client("CASignatureAlgorithms +ssh-rsa")
         assert logs_in(sshd.host(), sshd.access)
+
+
+def test_a_key_that_no_file_keeps_still_may_not_change_within_a_run(stranger):
+    stranger.configure_client("StrictHostKeyChecking no\nUserKnownHostsFile /dev/null")
+    with prepared([stranger.host()], stranger.access, None) as access:
+        assert logs_in(stranger.host(), access)
+        change_key(stranger)
+        assert failure(stranger.host(), access).code == "ssh-host-key-changed"
+        assert logs_in(stranger.host(), access, any_key=True)

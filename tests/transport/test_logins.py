@@ -262,3 +262,14 @@ def test_the_users_own_master_is_used_and_left_open(sshd, tmp_path_factory, as_j
             assert (sshd.logins(), master.poll()) == (1 + 2 * as_jump, None)
         finally:
             master.terminate()
+
+
+def test_a_locked_key_is_asked_for_wherever_its_host_is_listed(sshd, tmp_path, monkeypatch):
+    monkeypatch.setattr("fleet.transport.ssh.interview.SAMPLE", 1)
+    asked = askpass(tmp_path, monkeypatch)
+    locked = make_key(tmp_path / "locked", passphrase=PASSPHRASE)
+    hosts = [sshd.host(0), sshd.host(1, identity_file=str(locked)), sshd.host(2)]
+    sshd.authorized_keys.write_text(public_key(locked))
+    with prepared(hosts, sshd.access, None) as access:
+        assert logs_in(hosts[1], access)
+    assert len(asked()) == 1

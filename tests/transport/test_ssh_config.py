@@ -3,6 +3,7 @@
 import os
 import random
 import shutil
+import subprocess
 import sys
 from dataclasses import replace
 
@@ -11,6 +12,7 @@ import pytest
 from fleet.errors import InputError
 from fleet.records import Host
 from fleet.transport.connect import Access, prepared, route
+from fleet.transport.ssh.openssh import command
 from fleet.transport.ssh.settings import settings_for
 from tests.rig.sshd import USER, Sshd, make_key, public_key
 from tests.transport.steps import failure, logs_in, script, shell_output, ssh_agent
@@ -226,3 +228,11 @@ def test_proxy_commands_as_ssh_runs_them(sshd, tmp_path, monkeypatch, kind):
 def test_a_server_with_nothing_that_paramiko_offers(sshd):
     sshd.config = "Ciphers chacha20-poly1305@openssh.com"
     assert logs_in(sshd.restart().host(), sshd.access)
+
+
+@pytest.mark.parametrize("fields", [{}, {"options": ("-K",)}, {"from_node": "site-b"}])
+def test_no_kerberos_ticket_is_passed_on(tmp_path, fields):
+    (tmp_path / "config").write_text("GSSAPIDelegateCredentials yes\n")
+    _, *words = command(settings_for(Host("pod", **fields), Access(tmp_path / "config")))
+    shown = subprocess.check_output(["ssh", "-G", "-F", tmp_path / "config", *words], text=True)
+    assert "gssapidelegatecredentials no" in shown.splitlines()

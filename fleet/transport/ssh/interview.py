@@ -24,7 +24,8 @@ from fleet.transport.ssh.openssh import command, environment
 from fleet.transport.ssh.query import client_for, path_option
 from fleet.transport.ssh.settings import Settings, settings_for
 
-# Only a login shows that a host has a question. So many are tried, and all the others if one of them has.
+# Only a login shows that a host has a question. So many are tried, or one for each user, jump host and key if
+# that is more, and all the others if one of them wants a password.
 SAMPLE = 32
 # A dead host holds up the rest no longer than this, unless its key is unknown.
 SAMPLE_SECONDS = 10
@@ -84,15 +85,17 @@ class _Interview:
             return
         resolved = {host: self._start(partial(settings_for, host, self._access)) for host in hosts}
         every = {host: found.result() for host, found in resolved.items() if not found.exception()}
-        kinds = {(found.get("user"), found.get("proxyjump")): host for host, found in every.items()}
-        sample = set(list(dict.fromkeys([*kinds.values(), *every]))[: SAMPLE * self._can_ask])
-        due, settled = set(sample), set[Host]()
+        kinds = {
+            (each.get("user"), each.get("proxyjump"), *each.key_files): host for host, each in every.items()
+        }
+        first = list(dict.fromkeys([*kinds.values(), *every]))[: max(SAMPLE, len(kinds)) * self._can_ask]
+        sample, due, settled = set(first[:SAMPLE]), set(first), set[Host]()
         while True:
             strangers = {host for host in every.keys() - settled if self._may_be_unknown(every[host])}
             tried = {host: every[host] for host in every if host in strangers or host in due}
             if not tried:
                 return
-            logins = self._try(tried, sample, hurried=sample - strangers)
+            logins = self._try(tried, sample, hurried=set(first) - strangers)
             faults = {host: fault for host, login in logins.items() if (fault := _fault(login))}
             answered = {*self._ask_about_keys(faults, every), *self._ask_for_secrets(faults)}
             settled |= tried.keys() - answered

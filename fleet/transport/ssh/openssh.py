@@ -26,12 +26,7 @@ _RULES = {
     "ControlMaster": "no",
 }
 # Not every ssh knows these, so they are given only to undo another value.
-_UNDONE = {
-    "gssapidelegatecredentials": "no",
-    "forkafterauthentication": "no",
-    "stdinnull": "no",
-    "sessiontype": "default",
-}
+_UNDONE = {"forkafterauthentication": "no", "stdinnull": "no", "sessiontype": "default"}
 _NEEDED_BY_SSH = ("PATH", "HOME", "SSH_AUTH_SOCK", "KRB5CCNAME")
 _LOGGED_IN = re.compile(rb"debug1: (Entering interactive session|\S+ master session id)[^\n]*\n")
 _HOST_KEY = re.compile(rb"^debug1: Server host (?:key|certificate): \S+ (SHA256:[\w+/]+)", re.MULTILINE)
@@ -40,8 +35,10 @@ _LOST = re.compile(rb"(not responding|closed by remote host|client_loop: |Discon
 
 def command(settings: Settings, *first: str) -> list[str]:
     """All but the remote command. ssh goes by an option's first mention, so `first` wins over the rules."""
-    # Told to accept a new key, ssh would take a bad certificate for one.
-    lenient = settings.accepts_new and not settings.has_marked_lines()
+    # Told to accept a new key, ssh would take a bad certificate for one, and also a key that has changed
+    # since the run began, if only the run keeps keys.
+    forgets = settings.kept_for_the_run and settings.get("userknownhostsfile") == "/dev/null"
+    lenient = settings.accepts_new and not (forgets or settings.has_marked_lines())
     rules = {
         **_RULES,
         "StrictHostKeyChecking": "accept-new" if lenient else "yes",

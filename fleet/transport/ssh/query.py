@@ -53,8 +53,8 @@ class Destination:
             *(f"-o{name}={value}" for name, value in given.items() if value),
             *([path_option("IdentityFile", self.key)] if self.key else []),
             *self.options,
-            # Last, since flags win over what came before: no agent, X11 or terminal.
-            *("-a", "-x", "-T", "--", self.alias),
+            # Last, since flags win over what came before: no agent, Kerberos ticket, X11 or terminal.
+            *("-a", "-k", "-x", "-T", "--", self.alias),
         ]
 
 
