@@ -12,7 +12,8 @@ from fleet.campaign.options import Options
 from fleet.campaign.threads import Batches, Ended, Task, in_threads
 from fleet.errors import HostError
 from fleet.records import Host
-from fleet.transport.connect import Access, ConfirmKeys, Route, prepared, route
+from fleet.transport.access import Access
+from fleet.transport.connect import ConfirmKeys, Route, prepared, route
 
 # Ray takes seconds to start, and a worker 120 MiB.
 HOSTS_FOR_A_WORKER = 256

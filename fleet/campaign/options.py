@@ -6,7 +6,7 @@ from pathlib import Path
 
 from fleet.campaign import DEFAULT_FANOUT
 from fleet.errors import InputError
-from fleet.transport.connect import Access
+from fleet.transport.access import Access
 
 MAX_FANOUT = 4096
 

@@ -16,8 +16,10 @@ from fleet.errors import HostError
 from fleet.records import Host, ProbeStep, Row
 from fleet.store.units import WHOLE_HOST, Unit
 from fleet.transport import connect
-from fleet.transport.connect import Access, allots_gpus, open_channel
+from fleet.transport.access import Access
+from fleet.transport.connect import open_channel
 from fleet.transport.messages import Failure, Found, Hello, Record, Request, Result
+from fleet.transport.presets import allots_gpus
 from fleet.transport.session import Session, wants
 
 if TYPE_CHECKING:

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from fleet.errors import FleetError, HostError
-from fleet.transport.connect import Access
+from fleet.transport.access import Access
 
 TICK_SECONDS = 0.1
 MAX_UNREAD = 128

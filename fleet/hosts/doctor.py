@@ -11,7 +11,8 @@ from fleet.campaign.fanout import on_each
 from fleet.campaign.options import Options
 from fleet.errors import HostError
 from fleet.records import Host
-from fleet.transport.connect import Access, ConfirmKeys, open_channel
+from fleet.transport.access import Access
+from fleet.transport.connect import ConfirmKeys, open_channel
 from fleet.transport.session import ask
 
 DOCTOR_SECONDS = 240

@@ -10,7 +10,8 @@ from fleet.campaign.options import Options
 from fleet.errors import HostError
 from fleet.hosts.doctor import Checkup, Problem, examine, unexamined, validated
 from fleet.records import Host
-from fleet.transport.connect import Access, ConfirmKeys, open_channel
+from fleet.transport.access import Access
+from fleet.transport.connect import ConfirmKeys, open_channel
 from fleet.transport.launcher import private_environment
 from fleet.transport.session import ask
 

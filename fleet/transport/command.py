@@ -82,7 +82,11 @@ class CommandChannel:
             if output or errors or self._open_streams:
                 return output, errors
         if not self._answered and (status := self._status()):
-            raise self._failure(status)
+            raise HostError(
+                "command-failed",
+                f"The command that reaches the host ended with status {status}.{last_words(self._errors)}",
+                "Try it by hand: --dry-run shows it.",
+            )
         return None
 
     def _read(self, timeout: float) -> tuple[bytes, bytes]:
@@ -105,13 +109,6 @@ class CommandChannel:
         with suppress(subprocess.TimeoutExpired):
             self._process.wait(max(deadline - time.monotonic(), 0))
         return self._process.returncode
-
-    def _failure(self, status: int) -> HostError:
-        return HostError(
-            "command-failed",
-            f"The command that reaches the host ended with status {status}.{last_words(self._errors)}",
-            "Try it by hand: --dry-run shows it.",
-        )
 
     def close(self) -> None:
         if self._pipes[0].closed:

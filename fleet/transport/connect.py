@@ -9,21 +9,7 @@ from fleet.records import Host
 from fleet.transport.access import Access
 from fleet.transport.channel import Channel
 from fleet.transport.command import CommandChannel
-from fleet.transport.presets import allots_gpus, command_for, completed, target
-
-__all__ = [
-    "BROKEN",
-    "TRANSIENT",
-    "Access",
-    "ConfirmKeys",
-    "Route",
-    "allots_gpus",
-    "open_channel",
-    "prepared",
-    "reopen",
-    "route",
-    "target",
-]
+from fleet.transport.presets import command_for, completed
 
 # Faults that deserve another try, and all those after which nothing more can be asked of the agent.
 TRANSIENT = frozenset({"connection-lost", "ssh-connection-lost", "ssh-no-shell", "no-agent"})

@@ -18,7 +18,6 @@ from fleet.transport.ssh import refusals
 
 START_SECONDS = 60
 MAX_NOISE_BYTES = 64 << 20
-KERNEL_MODULES = ("doctor",)
 KEPT_DIAGNOSTIC_BYTES = 4096
 _CANCEL_POLL_SECONDS = 0.25
 _DOCTOR = "Run `fleet doctor` on this host; its other output is in the `diagnostics` column of `units`."
@@ -103,7 +102,7 @@ class Session:
         self._cancelled = None
         with self._turn():
             call = {"module": module, "function": "answer", "argument": options, "timeout": timeout}
-            records = self._call(call, wants, kernels=module in KERNEL_MODULES)
+            records = self._call(call, wants, kernels=module == "doctor")
             hello, answer = self._greeting(next(records)), next(records)
             if not isinstance(answer, Answer) or not isinstance(answer.value, dict):
                 raise _malformed("it is not an answer")

@@ -21,7 +21,7 @@ from unittest.mock import patch
 
 from fleet.campaign.ray.process import PRIVATE, ray_janitor, ray_process
 from fleet.records import Host
-from fleet.transport.connect import Access
+from fleet.transport.access import Access
 from tests.rig.command import ROOT
 
 WITHOUT_FLEET = """

@@ -25,7 +25,7 @@ import psutil
 import pytest
 
 from fleet.records import Host
-from fleet.transport.connect import Access
+from fleet.transport.access import Access
 from tests.rig.command import ROOT
 from tests.rig.sshd import USER, wait_until
 

@@ -20,7 +20,7 @@ from pathlib import Path
 import psutil
 
 from fleet.records import Host
-from fleet.transport.connect import Access
+from fleet.transport.access import Access
 
 SSHD = shutil.which("sshd", path=f"{os.environ['PATH']}:/usr/sbin:/sbin") or "sshd"
 USER = pwd.getpwuid(os.getuid()).pw_name

@@ -12,7 +12,9 @@ import pytest
 
 from fleet.errors import HostError
 from fleet.records import Host
-from fleet.transport.connect import Access, open_channel, route, target
+from fleet.transport.access import Access
+from fleet.transport.connect import open_channel, route
+from fleet.transport.presets import target
 from tests.rig.command import FLEET
 from tests.rig.sites import SITES, Docker, Kubernetes, Slurm
 from tests.rig.sshd import Sshd, wait_until

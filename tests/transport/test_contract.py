@@ -19,7 +19,8 @@ import pytest
 from fleet.errors import HostError
 from fleet.records import Host, Probe
 from fleet.transport import messages
-from fleet.transport.connect import Access, open_channel
+from fleet.transport.access import Access
+from fleet.transport.connect import open_channel
 from fleet.transport.messages import Failure, Found, Hello, Result
 from fleet.transport.session import Session, ask
 from tests.rig.agent import request_for

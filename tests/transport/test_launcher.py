@@ -8,7 +8,7 @@ import sys
 import pytest
 
 from fleet.records import Host
-from fleet.transport.connect import Access
+from fleet.transport.access import Access
 from fleet.transport.launcher import launch_script
 from tests.transport.steps import bare_python, failure, python_used, script, site_packages
 

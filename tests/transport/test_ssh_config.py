@@ -11,7 +11,8 @@ import pytest
 
 from fleet.errors import InputError
 from fleet.records import Host
-from fleet.transport.connect import Access, prepared, route
+from fleet.transport.access import Access
+from fleet.transport.connect import prepared, route
 from fleet.transport.ssh.openssh import command
 from fleet.transport.ssh.settings import settings_for
 from tests.rig.sshd import USER, Sshd, make_key, public_key

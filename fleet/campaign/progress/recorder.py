@@ -16,8 +16,8 @@ from fleet.errors import FleetError
 from fleet.planning.units import unit_id
 from fleet.records import Host, ProbeStep, RebootStep, Row
 from fleet.store.units import Unit
-from fleet.transport.connect import allots_gpus
 from fleet.transport.messages import Failure
+from fleet.transport.presets import allots_gpus
 
 if TYPE_CHECKING:
     from fleet.store.dataset import Dataset

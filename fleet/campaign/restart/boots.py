@@ -5,8 +5,9 @@ from dataclasses import dataclass
 from fleet.agent.boot import boot, process
 from fleet.errors import HostError
 from fleet.records import Host
+from fleet.transport.access import Access
 from fleet.transport.channel import Channel
-from fleet.transport.connect import Access, open_channel
+from fleet.transport.connect import open_channel
 from fleet.transport.session import ask
 
 ANSWER_SECONDS = 60.0

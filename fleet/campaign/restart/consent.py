@@ -10,7 +10,9 @@ from fleet.campaign.progress.saved import Part
 from fleet.errors import InputError
 from fleet.records import Host, Plan, RebootStep
 from fleet.text import counted, listed, to_json
-from fleet.transport.connect import Access, Route, route, target
+from fleet.transport.access import Access
+from fleet.transport.connect import Route, route
+from fleet.transport.presets import target
 
 
 def to_be_restarted(plan: Plan) -> tuple[Host, ...]:

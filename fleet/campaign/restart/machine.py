@@ -22,7 +22,8 @@ from fleet.campaign.shell import Finished, run_shell
 from fleet.errors import HostError, InputError
 from fleet.planning.hosts import parse_target
 from fleet.records import Host, ProbeStep, RebootStep, Row
-from fleet.transport.connect import Access, open_channel, reopen
+from fleet.transport.access import Access
+from fleet.transport.connect import open_channel, reopen
 from fleet.transport.session import Session
 
 if TYPE_CHECKING:

@@ -34,8 +34,14 @@ _gates: WeakValueDictionary[tuple, threading.Semaphore] = WeakValueDictionary()
 
 def dial(settings: Settings, any_key: bool = False, old_key: str | None = None) -> Channel:
     """`any_key` accepts a changed or unknown key, and `old_key` that one where none is known yet."""
+    return _trusting(settings, partial(_channel, settings), any_key, old_key)
+
+
+def _trusting(
+    settings: Settings, log_in: Callable[[], T], any_key: bool = False, old_key: str | None = None
+) -> T:
     try:
-        return _channel(settings)
+        return log_in()
     except LoginError as error:
         hopeful = {UNKNOWN: any_key or old_key or settings.accepts_new, CHANGED: any_key}
         if error.hop is not settings or not hopeful.get(error.code):
@@ -44,7 +50,7 @@ def dial(settings: Settings, any_key: bool = False, old_key: str | None = None) 
         if not (any_key or settings.accepts_new or fingerprint(key) == old_key):
             raise
         settings.record(key)
-    return _channel(settings)
+    return log_in()
 
 
 def dial_from(relay: Sequence[str], settings: Settings) -> Channel:
@@ -66,7 +72,7 @@ def _channel(settings: Settings) -> Channel:
     reason = settings.needs_client()
     if reason and not settings.has_client:
         raise no_client(reason)
-    if not (reason or masters.is_shared(settings) or _unlocked_keys(settings)):
+    if not (reason or masters.is_shared(settings) or unlocked_keys(settings)):
         from fleet.transport.ssh.direct import DirectChannel
 
         try:
@@ -80,26 +86,24 @@ def _channel(settings: Settings) -> Channel:
 
 
 def _master_of(jump: Settings) -> Path:
+    log_in = partial(_logged_in, jump, partial(masters.master_of, jump))
     try:
-        return masters.open_master(jump) or _logged_in(jump, partial(masters.master_of, jump))
+        return masters.open_master(jump) or _trusting(jump, log_in)
     except LoginError as error:
-        if error.hop is jump and error.code == UNKNOWN and jump.accepts_new:
-            jump.record(key_shown(error))
-            return _logged_in(jump, partial(masters.master_of, jump))
         if error.hop is jump:
             error.message = f"At the jump host {jump.destination.alias}: {error.message}"
             error.args = (error.code, error.message, error.hint)
         raise
 
 
-def _unlocked_keys(settings: Settings) -> list[str]:
+def unlocked_keys(settings: Settings) -> list[str]:
     agent = settings.access.unlocked_keys
     return [path_option("IdentityAgent", agent)] if agent and agent.exists() else []
 
 
 def _logged_in(settings: Settings, log_in: Callable[[list[str]], T]) -> T:
     """ssh speaks to one agent: first the run's, if a key has been unlocked, then the user's."""
-    if agent := _unlocked_keys(settings):
+    if agent := unlocked_keys(settings):
         try:
             return _patiently(settings, lambda: log_in(agent + way_in(settings)))
         except LoginError as error:

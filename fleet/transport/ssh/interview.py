@@ -15,13 +15,14 @@ from fleet.errors import HostError
 from fleet.records import Host
 from fleet.transport.access import Access
 from fleet.transport.channel import Channel
+from fleet.transport.connect import ConfirmKeys
 from fleet.transport.janitor import Janitor
 from fleet.transport.ssh import masters
-from fleet.transport.ssh.dial import UNKNOWN, dial, key_shown, way_in
+from fleet.transport.ssh.dial import UNKNOWN, dial, key_shown, unlocked_keys, way_in
 from fleet.transport.ssh.faults import LoginError
 from fleet.transport.ssh.known_hosts import fingerprint
 from fleet.transport.ssh.openssh import command, environment
-from fleet.transport.ssh.query import client_for, path_option
+from fleet.transport.ssh.query import client_for
 from fleet.transport.ssh.settings import Settings, settings_for
 
 # Only a login shows that a host has a question. So many are tried, or one for each user, jump host and key if
@@ -32,7 +33,6 @@ SAMPLE_SECONDS = 10
 ANSWER_SECONDS = 300
 
 T = TypeVar("T")
-Confirm = Callable[[list[tuple[str, str]]], bool]
 # The logins made here, which the run takes over if it is in this process.
 _early: dict[tuple[Path | None, Host], Future[Channel]] = {}
 
@@ -42,7 +42,7 @@ def early_login(host: Host, access: Access) -> Future[Channel] | None:
 
 
 @contextmanager
-def prepared_for_ssh(hosts: Sequence[Host], access: Access, confirm: Confirm | None) -> Iterator[Access]:
+def prepared_for_ssh(hosts: Sequence[Host], access: Access, confirm: ConfirmKeys | None) -> Iterator[Access]:
     client_for(access)
     with closing(masters.private_folder()) as janitor:
         access = replace(access, folder=Path(janitor.folder))
@@ -67,7 +67,7 @@ def _fault(login: Future) -> LoginError | None:
 class _Interview:
     """Tries the hosts that might raise a question. Any other fault is left for the run to report."""
 
-    def __init__(self, access: Access, confirm: Confirm | None, janitor: Janitor) -> None:
+    def __init__(self, access: Access, confirm: ConfirmKeys | None, janitor: Janitor) -> None:
         self._access = access
         self._confirm = confirm
         self._janitor = janitor
@@ -217,11 +217,9 @@ class _Interview:
         return not self._gave_up
 
     def _run(self, hop: Settings, options: list[str], *remote: str, askpass: bool = True) -> bool:
-        agent = self._access.unlocked_keys
-        keys = [path_option("IdentityAgent", agent)] if agent and agent.exists() else []
         forced = askpass and self._askpass and (self._askpass_chosen or not self._terminal)
         finished = subprocess.run(
-            [*command(hop, "-oBatchMode=no", *options, *keys, *way_in(hop)), *remote],
+            [*command(hop, "-oBatchMode=no", *options, *unlocked_keys(hop), *way_in(hop)), *remote],
             stdin=subprocess.DEVNULL,
             stdout=subprocess.DEVNULL,
             stderr=None if self._terminal else subprocess.DEVNULL,

@@ -4,7 +4,6 @@ import re
 import time
 from collections.abc import Sequence
 
-from fleet.errors import HostError
 from fleet.transport.channel import SHELL
 from fleet.transport.command import CommandChannel
 from fleet.transport.ssh.faults import LOG_LINE, failure_in, fault, lost
@@ -103,10 +102,6 @@ class OpenSshChannel(CommandChannel):
         received, self._early = self._early or super().receive(timeout), None
         if received is not None:
             return received[0], LOG_LINE.sub(b"", received[1])
-        if error := self._loss():
-            raise error
+        if (ending := _LOST.search(LOG_LINE.sub(b"", self._errors))) and self._status() == 255:
+            raise lost(silent=ending[1] == b"not responding")
         return None
-
-    def _loss(self) -> HostError | None:
-        ending = _LOST.search(LOG_LINE.sub(b"", self._errors))
-        return lost(silent=ending[1] == b"not responding") if ending and self._status() == 255 else None
