@@ -62,8 +62,9 @@ def reopen(host: Host, access: Access, old_key: str | None) -> Channel:
     """Connect after a restart. The old key is welcome at a new address; a new key needs the host's opt-in."""
     if host.via != "ssh" or host.from_node:
         return open_channel(host, access)
-    from fleet.transport.ssh import dial, settings
+    from fleet.transport.ssh import dial, interview, settings
 
+    interview.drop_early_login(host, access)
     any_key = bool(host.reboot and host.reboot.accept_new_key)
     return dial.dial(settings.settings_for(host, access), any_key, old_key)
 

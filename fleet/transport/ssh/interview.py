@@ -41,6 +41,12 @@ def early_login(host: Host, access: Access) -> Future[Channel] | None:
     return _early.pop((access.folder, host), None)
 
 
+def drop_early_login(host: Host, access: Access) -> None:
+    """Whether it worked or failed, it says nothing of a host that has restarted since."""
+    if login := early_login(host, access):
+        login.add_done_callback(_hang_up)
+
+
 @contextmanager
 def prepared_for_ssh(hosts: Sequence[Host], access: Access, confirm: ConfirmKeys | None) -> Iterator[Access]:
     client_for(access)
@@ -50,8 +56,8 @@ def prepared_for_ssh(hosts: Sequence[Host], access: Access, confirm: ConfirmKeys
             _Interview(access, confirm, janitor).settle(hosts)
             yield access
         finally:
-            for login in filter(None, (early_login(host, access) for host in hosts)):
-                login.add_done_callback(_hang_up)
+            for host in hosts:
+                drop_early_login(host, access)
 
 
 def _hang_up(login: Future[Channel]) -> None:
