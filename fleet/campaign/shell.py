@@ -4,11 +4,22 @@ import os
 import signal
 import subprocess
 import tempfile
-from contextlib import suppress
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import IO
 
 KEPT_BYTES = 4096
+# If the controller ends first, this kills the process group $0 at the time $1. Killing it at once could leave
+# a pod stopped that was about to be started again.
+_WATCHDOG = """
+read -r _
+while kill -s 0 "$0"; do
+  [ "$(date +%s)" -gt "$1" ] && kill -s KILL -- "-$0" && exit
+  sleep 1
+done
+"""
 
 
 @dataclass(frozen=True)
@@ -37,7 +48,7 @@ def run_shell(
             start_new_session=True,
         )
         try:
-            with suppress(subprocess.TimeoutExpired):
+            with _watched(process.pid, timeout), suppress(subprocess.TimeoutExpired):
                 process.communicate(given.encode(), timeout)
         finally:
             if unfinished := process.returncode is None:
@@ -45,6 +56,19 @@ def run_shell(
                     os.killpg(process.pid, signal.SIGKILL)
                 process.wait()
         return Finished(process.returncode, _tail(output), _tail(errors), unfinished)
+
+
+@contextmanager
+def _watched(group: int, timeout: float) -> Iterator[None]:
+    words = ["/bin/sh", "-c", _WATCHDOG, str(group), str(int(time.time() + timeout))]
+    quiet = subprocess.DEVNULL
+    with subprocess.Popen(
+        words, stdin=subprocess.PIPE, stdout=quiet, stderr=quiet, start_new_session=True
+    ) as dog:
+        try:
+            yield
+        finally:
+            dog.kill()
 
 
 def _tail(file: IO[bytes]) -> str:

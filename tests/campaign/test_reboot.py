@@ -1,5 +1,6 @@
 import os
 import pty
+import shutil
 import signal
 import subprocess
 import threading
@@ -9,7 +10,7 @@ import pytest
 
 import fleet as library
 from fleet.records import Host, Restart
-from tests.rig.campaigns import failures, started, table, write_inventory, write_job
+from tests.rig.campaigns import failures, is_gone, started, table, write_inventory, write_job
 from tests.rig.command import FLEET, fleet, fleet_json
 from tests.rig.gpus import fake_gpus, recording, uuid_of
 from tests.rig.relay import Relay
@@ -377,3 +378,31 @@ def test_a_restart_that_is_still_pending_is_not_sent_again_under_another_name(fa
     assert ran.restarts == {"never-came-back": ["box"]}
     known_hosts.write_text(known)
     assert (failures(farm.resume())["alias"], box.requests()) == ("already-restarted", 1)
+
+
+def test_a_resume_that_begins_while_the_host_is_down_goes_on_once_it_is_back(farm, monkeypatch):
+    # With a way to ask the user, logins are tried before the first step.
+    monkeypatch.setenv("SSH_ASKPASS", "false")
+    box = farm.machine("box")
+    box.on_restart = box.sshd.stop
+    assert failures(farm.run(box.host(), **SHORT)) == {"box": "never-came-back"}
+
+    def come_back(event):
+        if getattr(event, "name", None) == "reboot" and not event.hosts_done:
+            box.reboot()
+
+    assert library.resume(dataset=farm.dataset, on_event=come_back).ok
+    assert (box.requests(), farm.steps_measured("box")) == (1, [0, 2])
+
+
+def test_a_local_command_that_hangs_ends_at_its_timeout_even_after_the_run(farm, tmp_path):
+    box, noted = farm.machine("box"), tmp_path / "pid"
+    restart = Restart(local=f"sleep 60 & echo $! > {noted}; {box.command}; wait")
+    fleet(*farm.arguments(box.host(restart=restart), timeout="8s"), "--yes")
+    wait_until(lambda: is_gone(int(noted.read_text())), timeout=20)
+
+
+def test_a_host_that_cannot_prove_a_restart_gets_none(farm):
+    blind = farm.machine("blind")
+    shutil.rmtree(blind.sshd.env["FLEET_SYSTEM_ROOT"])
+    assert (failures(farm.run(blind.host())), blind.requests()) == ({"blind": "boot-unreadable"}, 0)
