@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from fleet.analysis.verdicts.decision import UNCALIBRATED
 from fleet.reports.document import Block, Finding, Note, Report, Section, Table
 from fleet.reports.evidence import basis, scored
-from fleet.reports.incidents import answer_findings
+from fleet.reports.incidents import answer_findings, tally
 from fleet.text import counted, listed
 
 if TYPE_CHECKING:
@@ -42,7 +42,9 @@ def checks_report(answer: "Checks") -> Report:
     checks = by_verdict(answer.checks)
     counts = Counter(check.verdict for check in checks)
     title = "Not everything was checked" if answer.exit_status == 3 else f"Verdict: {answer.verdict}"
-    if len(checks) > 1 or (checks and checks[0].verdict != answer.verdict):
+    if answer.verdict not in counts and (kinds := [each.kind for each in answer.incidents if each.status]):
+        title += f" ({tally(kinds)})"
+    elif len(checks) > 1 or (checks and checks[0].verdict != answer.verdict):
         title += f" ({', '.join(f'{count:,} {verdict}' for verdict, count in counts.items())})"
     shown = [each for each in checks if each.verdict != "same" or len(checks) <= MOST_SAME]
     findings = [

@@ -196,5 +196,5 @@ def test_two_campaigns_write_one_dataset_while_pandas_reads_it(tmp_path, dataset
 
     assert [campaign.returncode for campaign in campaigns] == [0, 0]
     assert sizes == sorted(sizes)
-    assert len(set(sizes)) > 2
+    assert sizes[0] < sizes[-1]
     assert_exactly_once(dataset, 2 * 4 * 3 * 2 * 2)

@@ -285,3 +285,8 @@ def test_a_census_of_several_runs_misses_what_each_would(racks):
 def test_verify_die_counts_no_other_gpu_as_different(pods, tmp_path):
     pods.verify({"podA": [5], "podB": [6]}, die="card-1", metrics=tmp_path / "die.prom")
     assert 'fleet_gpus{check="verify",verdict="different"} 0' in (tmp_path / "die.prom").read_text()
+
+
+def test_the_title_names_what_is_wrong_when_every_die_is_itself(pods):
+    fleet.watch("GPU-5", dataset=pods.folder)
+    assert pods.verify({"podA": [5]}).summary().title == "Verdict: different (1 watched)"

@@ -42,11 +42,11 @@ SHIPPED: tuple[Calibration, ...] = (
             "GPU-733a8a205623c3b1",
         ),
         evidence=Evidence(
-            dies=51,
-            false_match=Rate(value=0.0, low=0.0, high=0.002346835804789671),
-            false_non_match=Rate(value=0.0, low=0.0, high=0.0570479523604428),
+            dies=52,
+            false_match=Rate(value=0.0, low=0.0, high=0.002256674814477333),
+            false_non_match=Rate(value=0.0, low=0.0, high=0.05598218012623557),
             inconclusive=Rate(
-                value=0.004738955823293173, low=0.00015886754060705075, high=0.013933454366775594
+                value=0.004518995098039216, low=0.00021108703503927567, high=0.013962405026610841
             ),
             single_boot=True,
             drivers=("580.178.04",),
@@ -113,10 +113,10 @@ SHIPPED: tuple[Calibration, ...] = (
             "GPU-026114a33a3355d4",
         ),
         evidence=Evidence(
-            dies=25,
-            false_match=Rate(value=0.0, low=0.0, high=0.00993608194445772),
-            false_non_match=Rate(value=0.0, low=0.0, high=0.11292814500684323),
-            inconclusive=Rate(value=0.011299435028248588, low=0.0, high=0.11292814500684323),
+            dies=26,
+            false_match=Rate(value=0.0, low=0.0, high=0.00917528557075653),
+            false_non_match=Rate(value=0.0, low=0.0, high=0.10883035576078481),
+            inconclusive=Rate(value=0.010869565217391304, low=0.0, high=0.10883035576078481),
             single_boot=True,
             drivers=("580.178.04",),
         ),
