@@ -4,6 +4,8 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 Row = dict[str, Any]
+# The values of `source` for rows that came from a GPU, and not from a replay.
+REAL = ["measured", "imported"]
 
 
 @dataclass(frozen=True)

@@ -24,7 +24,7 @@ WITH_EXAMPLES = [page for page in PAGES if {"sh", "console", "python"} & {name f
 PRINTED = {
     "README.md": ["Verdict: same", "6 GPUs"],
     "docs/dataset.md": ["2 GPUs\n"],
-    "docs/verdicts.md": ["trainer"],
+    "docs/verdicts.md": ["Wrote trainer to trainer.json", "Watching trainer"],
 }
 
 

@@ -15,13 +15,13 @@ from fleet.dies.account import Account
 from fleet.dies.calibrations import KEY, stored_calibrations
 from fleet.dies.rows import Record, incidents_of
 from fleet.dies.sightings import read_templates
+from fleet.records import REAL
 from fleet.store.arrays import to_frame, to_rows
 from fleet.store.damage import Skipped
 from fleet.store.dataset import Dataset
 from fleet.store.partitions import run_order
 
 _KIND = ["model", "sm_count", "protocol"]
-_REAL = ["measured", "imported"]
 
 
 @dataclass(frozen=True)
@@ -53,10 +53,11 @@ def calibrate(store: Dataset, run_ids: Sequence[str] | None, dry_run: bool) -> l
     found = [
         template
         for run, rows in worth_reading(sittings[~sittings["gpu_uuid"].isin(disputed)]).groupby("run_id")
-        for template in read_templates(history, run, gpu_uuid=rows["gpu_uuid"].tolist(), source=_REAL)
+        for template in read_templates(history, run, gpu_uuid=rows["gpu_uuid"].tolist(), source=REAL)
     ]
     found.sort(key=lambda each: run_order(each.run_id or ""))
     cohorts = {kind[:3]: cohort for kind, cohort in verification.cohorts(found)}
+    skipped = [each.summary() for each in history.skipped]
     outcomes, fits = [], []
     for kind, uuids in sittings.groupby(_KIND, sort=False)["gpu_uuid"]:
         cohort = cohorts.get(kind)
@@ -64,7 +65,6 @@ def calibrate(store: Dataset, run_ids: Sequence[str] | None, dry_run: bool) -> l
         if cohort and fitted:
             fits.append({**asdict(fitted), **_origin(cohort.tests[-1].run_id)})
         left_out = [disputed[uuid] for uuid in uuids.unique() if uuid in disputed]
-        skipped = [each.summary() for each in history.skipped]
         outcomes.append(Calibrated(kind[0], kind[2], fitted, reason, left_out, skipped))
     if not dry_run:
         store.append("calibrations", fits)
@@ -74,7 +74,7 @@ def calibrate(store: Dataset, run_ids: Sequence[str] | None, dry_run: bool) -> l
 def _sittings(store: Dataset, runs: Sequence[str]) -> pd.DataFrame:
     """Which GPU each run measured, and how. Oldest first."""
     columns = [*_KIND, "gpu_uuid", "run_id"]
-    batches = store.batches("fingerprints", columns, run_id=runs, source=_REAL, channel=VERDICT_CHANNELS)
+    batches = store.batches("fingerprints", columns, run_id=runs, source=REAL, channel=VERDICT_CHANNELS)
     frames = [to_frame(rows).drop_duplicates() for rows in batches]
     return pd.concat(frames, ignore_index=True) if frames else pd.DataFrame(columns=columns)
 

@@ -28,7 +28,7 @@ def census_as_last_seen(store: Dataset, filters: Mapping[str, Any]) -> tuple[Cen
     chosen = {name: filters.get(name) for name in _FILTERS}
     # The stored verdicts say which run saw each GPU last, at a fraction of the fingerprints' cost.
     record = selected(account.record(chosen_runs(account, filters), COLUMNS), filters)
-    wanted = {(row["host"], row["gpu_uuid"]) for row in Standing(account, record).shown()}
+    wanted = {(host, uuid) for host, _, uuid in Standing(account, record).shown}
     runs = defaultdict(set)
     columns = (listed(record["verdicts"][name]) for name in ("run_id", "host", "gpu_uuid"))
     for run_id, host, uuid in zip(*columns, strict=True):

@@ -86,7 +86,7 @@ class Standing:
         suspects = any(each.kind == "suspect" for each in self.incidents)
         self._words = read_settled(account.history) if suspects else {}
         self._settled = {shared_subject("suspect", pair) for pair in self._words}
-        self._shown = {_gpu(row): row for row in self.shown()}
+        self.shown = {_gpu(row): row for row in self._still_shown()}
         self._parties: dict[tuple, set[tuple]] = defaultdict(set)
         for each in self.incidents:
             self._parties[each.run_id, each.subject].add(_gpu(vars(each)))
@@ -97,7 +97,7 @@ class Standing:
             if each.kind == "unchecked":
                 self._failures[each.host].append(each)
 
-    def shown(self) -> list[Row]:
+    def _still_shown(self) -> list[Row]:
         """The latest verdict row of each GPU that its host still showed when last seen whole."""
         return [
             row
@@ -110,7 +110,7 @@ class Standing:
     def present(self) -> list[Row]:
         """Those that are shown, but for a die that has since been found elsewhere, as at a new address."""
         return [
-            row for row in self._shown.values() if not self._is_found_after(row["found_id"], row["run_id"])
+            row for row in self.shown.values() if not self._is_found_after(row["found_id"], row["run_id"])
         ]
 
     def failure_of(self, die: Die) -> Incident | None:
@@ -171,16 +171,16 @@ class Standing:
         if incident.gpu_uuid is None:
             return self._reached.get(place, -1) <= run and not self._is_vacated(incident)
         gpu, parties = (*place, incident.gpu_uuid), self._parties[incident.run_id, incident.subject]
-        remaining = {each for each in parties if each in self._shown}
+        remaining = {each for each in parties if each in self.shown}
         if len(remaining) < 2 <= len(parties):
             return False
         if max(self._measured[gpu], default=-1) <= run:
             return not self._is_gone(place, incident.gpu_uuid, run)
-        if gpu not in self._shown:
+        if gpu not in self.shown:
             return False
         if incident.kind == "unknown":
             # A census or a schedule may since have passed it, since they expect strangers.
-            return self._shown[gpu]["found_id"] not in self._dies
+            return self.shown[gpu]["found_id"] not in self._dies
         # GPUs that were each checked again, but never together, may still be one die.
         later = [{each for each in self._measured[party] if each > run} for party in remaining]
         return len(later) > 1 and all(later) and not set.intersection(*later)
@@ -190,7 +190,7 @@ class Standing:
         place, when = Place(incident.host, incident.machine), incident.measured_at
         retired = {die_id: die.retired_at for die_id, die in self._dies.items() if die.retired_at}
         own = {die_id for die_id, die in self._dies.items() if die.place == place}
-        own |= {row["found_id"] for gpu, row in self._shown.items() if gpu[:2] == place}
+        own |= {row["found_id"] for gpu, row in self.shown.items() if gpu[:2] == place}
         own -= {die_id for die_id, at in retired.items() if not when or at < when}
         return bool(own) and all(
             each in retired or self._is_found_after(each, incident.run_id) for each in own

@@ -11,6 +11,7 @@ import pyarrow as pa
 from fleet.analysis.measurements import COMPARABLE, Measurements, compact, gather_measurements
 from fleet.analysis.pooled import Pooled, pool_each
 from fleet.errors import InputError
+from fleet.records import REAL
 from fleet.reports.origins import Origin, origins
 from fleet.store.arrays import to_frame
 from fleet.store.dataset import Dataset
@@ -21,7 +22,6 @@ from fleet.store.several import Datasets
 if TYPE_CHECKING:
     from fleet.analysis.verdicts.calibration import Calibration
 
-REAL = ["measured", "imported"]
 REPLAYED = ["replayed"]
 # What makes measurements of the rows of `fingerprints`.
 MEASUREMENT_COLUMNS = [

@@ -55,7 +55,10 @@ def test_a_large_census_ranks_suspects_and_says_how_many_false_links_to_expect()
     assert not population.vouched
     assert not found.duplicates
     assert population.comparisons == 601 * 600 // 2
-    assert 1 < population.expected_false_links < population.most_false_links
+    # No false match was seen, so the estimate is half of one among the pairs that were tested.
+    tested = population.evidence.dies * (population.evidence.dies - 1) / 2
+    assert population.expected_false_links == pytest.approx(population.comparisons / 2 / tested, rel=0.01)
+    assert population.expected_false_links < population.most_false_links
     assert {found.suspects[0].first.gpu_uuid, found.suspects[0].second.gpu_uuid} == {"GPU-417", "GPU-new"}
     assert [link.score for link in found.suspects] == sorted(link.score for link in found.suspects)
     assert found.fewest_dies < found.dies == 601

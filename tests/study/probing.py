@@ -6,8 +6,9 @@ from unittest import mock
 
 from fleet.records import Host, ProbeStep
 from fleet.store.rows import check_rows
+from fleet.transport.access import Access
 from fleet.transport.bundle import builtin_probes
-from fleet.transport.connect import Access, open_channel
+from fleet.transport.connect import open_channel
 from fleet.transport.messages import Failure, Request, Result
 from fleet.transport.session import Session
 from tests.rig.gpus import fake_gpus

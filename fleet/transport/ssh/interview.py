@@ -22,7 +22,7 @@ from fleet.transport.ssh.dial import UNKNOWN, dial, key_shown, unlocked_keys, wa
 from fleet.transport.ssh.faults import LoginError
 from fleet.transport.ssh.known_hosts import fingerprint
 from fleet.transport.ssh.openssh import command, environment
-from fleet.transport.ssh.query import client_for
+from fleet.transport.ssh.query import check_config
 from fleet.transport.ssh.settings import Settings, settings_for
 
 # Only a login shows that a host has a question. So many are tried, or one for each user, jump host and key if
@@ -49,7 +49,7 @@ def drop_early_login(host: Host, access: Access) -> None:
 
 @contextmanager
 def prepared_for_ssh(hosts: Sequence[Host], access: Access, confirm: ConfirmKeys | None) -> Iterator[Access]:
-    client_for(access)
+    check_config(access)
     with closing(masters.private_folder()) as janitor:
         access = replace(access, folder=Path(janitor.folder))
         try:

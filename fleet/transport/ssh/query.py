@@ -30,6 +30,14 @@ def unusable(cause: str) -> HostError:
     return HostError("ssh-config", cause, "Correct it; `ssh -G HOST` shows what ssh makes of a host.")
 
 
+def check_config(access: Access) -> None:
+    """ssh reads it many times, so a pipe will not do."""
+    if (path := access.ssh_config) and not (path.is_file() or str(path) == os.devnull):
+        raise InputError(
+            "ssh-config", f"There is no SSH configuration file at {path}.", "Check --ssh-config."
+        )
+
+
 def path_option(name: str, *paths: object) -> str:
     quoted = (re.sub(r'["\\]', r"\\\g<0>", str(path)).replace("%", "%%") for path in paths)
     return f"-o{name}=" + " ".join(f'"{path}"' for path in quoted)
@@ -62,11 +70,7 @@ class Client:
     """The system's `ssh`, if there is one. Hosts that its configuration treats alike share one answer."""
 
     def __init__(self, access: Access) -> None:
-        # ssh reads it many times, so a pipe will not do.
-        if (path := access.ssh_config) and not (path.is_file() or str(path) == os.devnull):
-            raise InputError(
-                "ssh-config", f"There is no SSH configuration file at {path}.", "Check --ssh-config."
-            )
+        check_config(access)
         self._access = access
         self.program = shutil.which("ssh", path=access.environment().get("PATH"))
         self._lock = threading.RLock()
