@@ -82,6 +82,15 @@ def _kill(process):
     process.wait()
 
 
+def _kill_users_of(home):
+    """Podman's monitors detach, and would clean up in its folder while that is being deleted."""
+    found = [each for each in psutil.process_iter(["cmdline"]) if str(home) in str(each.info["cmdline"])]
+    for process in found:
+        with suppress(psutil.NoSuchProcess):
+            process.kill()
+    return found
+
+
 class Command(Site):
     """A command of the user's own, which ends by running its other arguments."""
 
@@ -165,6 +174,7 @@ class Docker(Site):
 
     def start(self):
         home = Path(self.enter_context(tempfile.TemporaryDirectory(prefix="podman-", dir="/run")))
+        self.callback(wait_until, lambda: not _kill_users_of(home))
         (home / "root").mkdir()
         for name in ("bin", "lib", "lib64", "sbin"):
             (home / "root" / name).symlink_to(f"usr/{name}")
